@@ -1,0 +1,19 @@
+"""Neural-network inference in Python, in the style of Arm NN."""
+
+from armpy.backends.api import Backend as Backend
+from armpy.backends.api import HostTensorHandle as HostTensorHandle
+from armpy.backends.api import KernelTime as KernelTime
+from armpy.backends.api import TensorHandle as TensorHandle
+from armpy.backends.api import Workload as Workload
+from armpy.backends.api import WorkloadFactory as WorkloadFactory
+from armpy.backends.hookspecs import hookimpl as hookimpl
+from armpy.backends.layerwise import LayerwiseBackend as LayerwiseBackend
+from armpy.errors import *  # noqa: F403
+from armpy.graph import *  # noqa: F403
+from armpy.graph.layers import *  # noqa: F403
+from armpy.loading import load as load
+from armpy.loading import parse as parse
+from armpy.optimizer import OptimizedNetwork as OptimizedNetwork
+from armpy.optimizer import optimize as optimize
+from armpy.runtime import LoadedNetwork as LoadedNetwork
+from armpy.runtime import Runtime as Runtime

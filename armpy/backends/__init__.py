@@ -1,0 +1,1 @@
+"""The backend interface, the registry, and the built-in backends."""

@@ -1,0 +1,137 @@
+"""What a backend implements. No interface here names a layer type."""
+
+import abc
+import ctypes
+import time
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from armpy.graph import Array, Layer, Subgraph, TensorInfo
+
+API_VERSION = 1
+ALIGNMENT = 64
+
+
+class TensorHandle(abc.ABC):
+    """The memory of one tensor at the edge of a subgraph."""
+
+    def __init__(self, info: TensorInfo) -> None:
+        self.info = info
+
+    @abc.abstractmethod
+    def write(self, array: Array) -> None:
+        """Copy in an array of the right shape and type. It may have any strides, and must not be kept."""
+
+    @abc.abstractmethod
+    def read(self) -> Array:
+        """Wait for pending work, and return a copy that the caller owns."""
+
+    def host_view(self) -> Array | None:
+        """The memory itself, if the host can address it."""
+        return None
+
+
+class HostTensorHandle(TensorHandle):
+    """Host memory, which all host backends share.
+
+    To avoid copies the runtime may bind a caller's array for one run. A workload therefore asks for
+    `host_view()` in each `execute`, or keeps the address of `pointer`, which follows the binding.
+    """
+
+    def __init__(self, info: TensorInfo) -> None:
+        super().__init__(info)
+        self._own = self._bound = aligned_zeros(info.nbytes).view(info.dtype.dtype).reshape(info.shape)
+        self._own_address = self._own.ctypes.data
+        self.pointer = ctypes.c_void_p(self._own_address)
+
+    def write(self, array: Array) -> None:
+        self._bound[...] = array
+
+    def read(self) -> Array:
+        return self._bound.copy()
+
+    def host_view(self) -> Array:
+        return self._bound
+
+    def bind(self, array: Array) -> None:
+        """Stand for an aligned, C-contiguous array until `unbind`."""
+        self._bound, self.pointer.value = array, array.ctypes.data
+
+    def unbind(self) -> None:
+        self._bound, self.pointer.value = self._own, self._own_address
+
+
+class KernelTime(NamedTuple):
+    kernel: str
+    layers: tuple[str, ...]  # every layer whose work the kernel does, in whole or in part
+    seconds: float
+    macs: int = 0
+
+
+class Workload(abc.ABC):
+    """A compiled subgraph, bound to the handles at its edges."""
+
+    arena_bytes = 0  # memory for the tensors inside the subgraph, where it is planned ahead
+
+    @abc.abstractmethod
+    def execute(self) -> None:
+        """Compute the outputs from the inputs. Work may finish later, but before any `read` returns."""
+
+    def profile(self) -> list[KernelTime]:
+        """Execute once, and time each kernel."""
+        start = time.perf_counter()
+        self.execute()
+        return [KernelTime(type(self).__name__, (), time.perf_counter() - start)]
+
+    def replicate(self, inputs: Sequence[TensorHandle], outputs: Sequence[TensorHandle]) -> "Workload | None":
+        """A twin on other handles that may execute at the same time. Without one, callers take turns."""
+        return None
+
+
+class WorkloadFactory(abc.ABC):
+    """Owns what one loaded network needs of a backend: context, queue and memory."""
+
+    def create_tensor_handle(self, info: TensorInfo) -> TensorHandle:
+        return HostTensorHandle(info)
+
+    @abc.abstractmethod
+    def create_workload(
+        self, subgraph: Subgraph, inputs: Sequence[TensorHandle], outputs: Sequence[TensorHandle]
+    ) -> Workload:
+        """Compile supported layers. Each output is distinct, and is computed by one of the layers."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release resources. No workload or handle is used afterwards."""
+
+
+class Backend(abc.ABC):
+    id: str
+    api_version = API_VERSION
+    host_memory = True  # False when the factory makes tensor handles of its own
+    default_options: Mapping[str, Any] = MappingProxyType({})  # `threads`, if listed, follows `load`'s
+
+    def why_unavailable(self) -> str | None:
+        """What this machine lacks, and how to get it."""
+        return None
+
+    def describe(self) -> str:
+        """The device or devices, in a line each."""
+        return ""
+
+    @abc.abstractmethod
+    def why_unsupported(self, layer: Layer) -> str | None:
+        """None is a promise that the layer compiles and is right."""
+
+    @abc.abstractmethod
+    def create_workload_factory(self, options: Mapping[str, Any]) -> WorkloadFactory:
+        """`options` has exactly the keys of `default_options`."""
+
+
+def aligned_zeros(size: int) -> Array:
+    """Bytes that start on a cache line."""
+    memory = np.zeros(size + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + size]

@@ -1,0 +1,80 @@
+"""Each elementwise function, written once. They also serve as the epilogues of convolutions."""
+
+import math
+from collections.abc import Callable
+
+from armpy.backends.codegen.expression import Expr, Value, apply
+
+
+def select(condition: Expr, a: Value, b: Value) -> Expr:
+    return apply("select", condition, a, b)
+
+
+def equal(a: Value, b: Value) -> Expr:
+    return apply("equal", a, b)
+
+
+def fma(a: Value, b: Value, c: Value) -> Expr:
+    return apply("fma", a, b, c)
+
+
+def exp(x: Expr) -> Expr:
+    return apply("exp", x)
+
+
+def clamp(x: Expr, low: float, high: float) -> Expr:
+    x = x if low == -math.inf else apply("max", x, low)
+    return x if high == math.inf else apply("min", x, high)
+
+
+def nan_to_zero(x: Expr) -> Expr:
+    return x if x.limit < math.inf else select(equal(x, x), x, 0)
+
+
+def round_half_away(x: Expr) -> Expr:
+    just_below_half = 0.49999997
+    return apply("trunc", x + select(x < 0, -just_below_half, just_below_half))
+
+
+def sigmoid(x: Expr) -> Expr:
+    return 1 / (1 + exp(-x))
+
+
+def expm1(x: Expr) -> Expr:
+    series = x * fma(x, fma(x, fma(x, 1 / 24, 1 / 6), 1 / 2), 1)
+    return select(abs(x) < 1 / 32, series, exp(x) - 1)
+
+
+def softplus(x: Expr) -> Expr:
+    small = exp(-abs(x))
+    series = small * fma(small, fma(small, fma(small, -1 / 4, 1 / 3), -1 / 2), 1)
+    return apply("max", x, 0) + select(small < 1 / 32, series, apply("log", 1 + small))
+
+
+def divide_integers(a: Expr, b: Expr) -> Expr:
+    """Truncating. The two divisors that trap in hardware give 0 and the wrapped negation."""
+    by_zero, by_minus_one = equal(b, 0), equal(b, -1)
+    quotient = apply("quotient", a, select(by_zero | by_minus_one, 1, b))
+    return select(by_zero, 0, select(by_minus_one, -a, quotient))
+
+
+ACTIVATIONS: dict[str, Callable[..., Expr]] = {
+    "leaky_relu": lambda x, a: select(x > 0, x, x * a),
+    "elu": lambda x, a: select(x > 0, x, expm1(x) * a),
+    "linear": fma,
+    "sigmoid": sigmoid,
+    "tanh": lambda x: apply("tanh", x),
+    "hard_sigmoid": lambda x, a, b: clamp(fma(x, a, b), 0, 1),
+    "hard_swish": lambda x: x * clamp(fma(x, 1 / 6, 0.5), 0, 1),
+    "silu": lambda x: x / (1 + exp(-x)),
+    "gelu": lambda x: x * fma(apply("erf", x * math.sqrt(0.5)), 0.5, 0.5),
+    "gelu_tanh": lambda x: x / (1 + exp(x * fma(x * x, 0.044715, 1) * -math.sqrt(8 / math.pi))),
+    "softplus": softplus,
+}
+
+BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "add": lambda a, b: a + b,
+    "sub": lambda a, b: a - b,
+    "mul": lambda a, b: a * b,
+    "div": lambda a, b: a / b if a.kind == "float32" else divide_integers(a, b),
+}

@@ -1,0 +1,44 @@
+"""Conversions between data types."""
+
+import numpy as np
+
+from armpy.backends.codegen.expression import Expr, apply, kind_of, steps
+from armpy.backends.codegen.formulas import clamp, nan_to_zero, round_half_away, select
+from armpy.backends.codegen.lowering.context import Lowering, Operand, lowers, scales_of
+from armpy.graph import DataType, layers
+
+
+@lowers(layers.QuantizeDescriptor)
+def quantize(program: Lowering, y: Operand, x: Operand) -> None:
+    (low, high), source = y.info.dtype.limits, x.info
+    if source.dtype.is_quantized and not y.info.is_per_axis and source.scale == y.info.scale:
+        shift = y.info.zero_point - source.zero_point
+        fits = low <= source.dtype.limits[0] + shift and source.dtype.limits[1] + shift <= high
+        return program.store(y.view, x.stored() + shift if fits else clamp(x.stored() + shift, low, high))
+    position = nan_to_zero(x.real() / scales_of(y.info))
+    rounded = apply("rint", position) if program.descriptor.ties == "even" else round_half_away(position)
+    position = rounded + y.info.zero_point
+    program.store(
+        y.view, _saturated(position, y.info.dtype) if y.info.dtype.is_integer else steps(position, low, high)
+    )
+
+
+@lowers(layers.DequantizeDescriptor)
+def dequantize(program: Lowering, y: Operand, x: Operand) -> None:
+    program.store(y.view, x.real())
+
+
+@lowers(layers.CastDescriptor)
+def cast(program: Lowering, y: Operand, x: Operand) -> None:
+    target = y.info.dtype
+    if x.info.dtype.is_float and (target.is_quantized or target.is_integer):
+        program.store(y.view, _saturated(nan_to_zero(x.stored()), target))
+    else:
+        program.store(y.view, x.stored().to(kind_of(target.dtype)))
+
+
+def _saturated(x: Expr, target: DataType) -> Expr:
+    low, high = target.limits
+    # The greatest int32 and int64 have no float32, so that end saturates after the conversion.
+    below = float(np.nextafter(np.float32(high + 1), np.float32(0)))
+    return select(x > below, high, clamp(x, low, below).to(kind_of(target.dtype)))

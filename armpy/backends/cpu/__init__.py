@@ -1,0 +1,1 @@
+"""Vector code generated for the host processor."""

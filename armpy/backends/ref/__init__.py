@@ -1,0 +1,28 @@
+"""The oracle: NumPy, written to be read, and bit-exact with LiteRT's reference kernels on 8-bit layers."""
+
+from armpy.backends.api import Backend
+from armpy.backends.hookspecs import hookimpl
+from armpy.backends.layerwise import LayerwiseBackend
+from armpy.backends.ref import (  # noqa: F401 (each module enters its functions in the table)
+    activation,
+    conversion,
+    convolution,
+    elementwise,
+    movement,
+    normalization,
+    pooling,
+    reduction,
+)
+from armpy.backends.ref.table import FUNCTIONS
+
+
+class ReferenceBackend(LayerwiseBackend):
+    reentrant = True
+
+    def describe(self) -> str:
+        return "NumPy"
+
+
+@hookimpl
+def armpy_backends() -> list[Backend]:
+    return [ReferenceBackend("ref", FUNCTIONS)]

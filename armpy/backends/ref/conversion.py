@@ -1,0 +1,46 @@
+"""Conversions between data types."""
+
+from typing import Any
+
+import numpy as np
+
+from armpy.backends.ref.fixed_point import scale_rounding_twice
+from armpy.backends.ref.table import computes, reals
+from armpy.graph import Array, DataType, Layer, layers
+
+
+@computes(layers.QuantizeDescriptor)
+def quantize(layer: Layer, x: Array) -> Any:
+    descriptor: Any = layer.descriptor
+    source, output = layer.inputs[0].info, layer.output.info
+    if descriptor.ties == "even":
+        scales = descriptor.quantization.broadcast_scales(output.rank)
+        steps = np.nan_to_num(np.rint(reals(layer, x)[0] / scales).astype(np.float64))
+    elif source.quantization and not output.is_per_axis:
+        steps = scale_rounding_twice(x.astype(np.int64) - source.zero_point, source.scale / output.scale)
+    else:
+        return output.quantize(*reals(layer, x))
+    return np.clip(steps + output.zero_point, *output.dtype.limits).astype(output.dtype.dtype)
+
+
+@computes(layers.DequantizeDescriptor)
+def dequantize(layer: Layer, x: Array) -> Array:
+    return layer.output.info.quantize(*reals(layer, x))
+
+
+@computes(layers.CastDescriptor)
+def cast(layer: Layer, x: Array) -> Any:
+    source, target = layer.inputs[0].dtype, layer.output.dtype
+    if target.is_float or (source.is_float and target is DataType.BOOL):
+        return x.astype(np.float32).astype(target.dtype)
+    if not source.is_float:
+        return x.astype(target.dtype)
+    low, high = target.limits
+    whole = np.nan_to_num(np.trunc(x.astype(np.float64)))
+    # int64's greatest value has no float, so that end saturates after the conversion.
+    return np.where(whole >= high, high, np.maximum(whole, low).astype(target.dtype)).astype(target.dtype)
+
+
+@computes(layers.ReinterpretDescriptor)
+def reinterpret(layer: Layer, x: Array) -> Array:
+    return x

@@ -1,0 +1,28 @@
+"""Tensors, layer descriptors and the network builder."""
+
+from armpy.graph.builder import Evaluate, GraphBuilder, Operand, constant, make_layer
+from armpy.graph.core import Interface, Layer, Subgraph, Tensor
+from armpy.graph.descriptor import Descriptor, Rescaling
+from armpy.graph.network import INetwork
+from armpy.graph.tensor import Array, DataLayout, DataType, Quantization, Shape, TensorInfo
+
+__all__ = [
+    "Array",
+    "DataLayout",
+    "DataType",
+    "Descriptor",
+    "Evaluate",
+    "GraphBuilder",
+    "INetwork",
+    "Interface",
+    "Layer",
+    "Operand",
+    "Quantization",
+    "Rescaling",
+    "Shape",
+    "Subgraph",
+    "Tensor",
+    "TensorInfo",
+    "constant",
+    "make_layer",
+]

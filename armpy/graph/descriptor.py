@@ -1,0 +1,101 @@
+"""The base of all layer types."""
+
+import dataclasses
+import enum
+import functools
+import re
+import types
+import typing
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from armpy.errors import GraphError
+from armpy.graph.tensor import Shape, TensorInfo
+
+if TYPE_CHECKING:
+    from armpy.graph.builder import GraphBuilder
+    from armpy.graph.core import Layer, Tensor
+
+
+class Rescaling(enum.Enum):
+    """Who chooses the quantization of a layer's first output, when it has one."""
+
+    NEVER = enum.auto()  # `infer` does: the layer moves stored values, or the descriptor holds it
+    OPTIONAL = enum.auto()  # `infer` gives a default that the caller may replace
+    REQUIRED = enum.auto()  # the caller does: no default would be safe from saturation
+
+
+@dataclasses.dataclass(frozen=True)
+class Descriptor:
+    """A frozen subclass is a layer type, and an instance holds that layer's parameters."""
+
+    rescaling: ClassVar[Rescaling] = Rescaling.NEVER
+    per_axis_inputs: ClassVar[tuple[int, ...]] = ()  # positions that may have per-axis quantization
+
+    def __post_init__(self) -> None:
+        vars(self).update({name: _frozen(value) for name, value in vars(self).items()})
+
+    def infer(self, *inputs: Any, **unused: Any) -> TensorInfo | Sequence[TensorInfo]:
+        """Return the outputs' infos, or raise `GraphError`. Overrides name one `TensorInfo` per input."""
+        raise GraphError(f"{type(self).__name__} must define infer()")
+
+    def decompose(self, graph: "GraphBuilder", layer: "Layer") -> "Tensor | Sequence[Tensor] | None":
+        """Add simpler layers that give `layer`'s outputs and return those, or return None."""
+        return None
+
+    def before_transpose(self, permutation: Shape) -> "Descriptor | None":
+        """The layer `g` for which `self(transpose(x), ...) == transpose(g(x, ...))`, if there is one."""
+        return None
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    @classmethod
+    def type_name(cls) -> str:
+        """`depth_to_space` for `DepthToSpaceDescriptor`."""
+        return _snake_case(cls.__name__.removesuffix("Descriptor"))
+
+    def check_fields(self) -> None:
+        """Hold each field to its annotation, so that `infer` need only check values."""
+        for field in dataclasses.fields(self):
+            if not _conforms(value := getattr(self, field.name), field.type):
+                raise GraphError(f"{field.name} must be {_describe(field.type)}, got {value!r}")
+
+
+@functools.cache
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, (np.ndarray, np.generic)):
+        value = value.tolist()
+    return tuple(map(_frozen, value)) if isinstance(value, (list, tuple, range)) else value
+
+
+def _conforms(value: Any, annotation: Any) -> bool:
+    if annotation is float:
+        return isinstance(value, (int, float))
+    if isinstance(annotation, enum.EnumType):
+        return value in list(annotation)
+    if isinstance(annotation, type):
+        return isinstance(value, annotation)
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is Literal:
+        return value in arguments
+    if origin in (typing.Union, types.UnionType):
+        return any(_conforms(value, option) for option in arguments)
+    if origin is tuple:
+        if not isinstance(value, tuple):
+            return False
+        items = arguments[:1] * len(value) if arguments[-1] is ... else arguments
+        return len(items) == len(value) and all(map(_conforms, value, items))
+    return True
+
+
+def _describe(annotation: Any) -> str:
+    if isinstance(annotation, enum.EnumType):
+        return "one of " + ", ".join(f"{annotation.__name__}.{name}" for name in annotation.__members__)
+    return annotation.__name__ if isinstance(annotation, type) else str(annotation).replace("typing.", "")

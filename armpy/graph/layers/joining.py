@@ -1,0 +1,53 @@
+"""Layers that join, cut and pad tensors."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from armpy.graph.checks import normalize_axis, require, require_same_type
+from armpy.graph.descriptor import Descriptor, Rescaling
+from armpy.graph.tensor import Shape, TensorInfo
+
+
+@dataclass(frozen=True)
+class ConcatDescriptor(Descriptor):
+    """Joins tensors along `axis`. Inputs with another quantization than the output's are rescaled."""
+
+    axis: int
+    rescaling = Rescaling.OPTIONAL
+
+    def infer(self, first: TensorInfo, *rest: TensorInfo) -> TensorInfo:
+        require_same_type(first, *rest)
+        axis = normalize_axis(self.axis, first.rank)
+        before, after = first.shape[:axis], first.shape[axis + 1 :]
+        for other in rest:
+            fits = other.rank == first.rank and other.shape == (*before, other.shape[axis], *after)
+            require(fits, f"cannot join {first.shape} and {other.shape} along axis {axis}")
+        return first.with_shape((*before, sum(info.shape[axis] for info in (first, *rest)), *after))
+
+    def before_transpose(self, permutation: Shape) -> Self:
+        return self.replace(axis=permutation[self.axis])
+
+
+@dataclass(frozen=True)
+class PadDescriptor(Descriptor):
+    """Adds (before, after) elements on each axis. The modes are NumPy's, and `value` is a real number."""
+
+    widths: tuple[tuple[int, int], ...]
+    value: float = 0
+    mode: Literal["constant", "reflect", "symmetric", "edge"] = "constant"
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        require(len(self.widths) == x.rank, f"{x.shape} needs {x.rank} pairs of widths, got {self.widths}")
+        require(self.mode == "constant" or self.value == 0, f"{self.mode} padding takes no value")
+        if x.dtype.is_integer:
+            low, high = x.dtype.limits
+            require(low <= self.value <= high, f"the value {self.value} does not fit {x.dtype}")
+        for size, pair in zip(x.shape, self.widths, strict=True):
+            require(min(pair) >= 0, f"widths must not be negative, got {self.widths}")
+            most = {"reflect": max(size - 1, 0), "symmetric": size}.get(self.mode, max(pair))
+            fits = max(pair) <= most and (size or self.mode == "constant" or not max(pair))
+            require(fits, f"{self.mode} padding {pair} is too wide for an axis of {size}")
+        return x.with_shape(size + sum(pair) for size, pair in zip(x.shape, self.widths, strict=True))
+
+    def before_transpose(self, permutation: Shape) -> Self:
+        return self.replace(widths=[self.widths[permutation.index(axis)] for axis in sorted(permutation)])

@@ -1,0 +1,66 @@
+"""Layers that change a tensor's shape or the order of its axes."""
+
+import math
+from dataclasses import dataclass
+
+from armpy.graph.builder import GraphBuilder
+from armpy.graph.checks import normalize_axes, normalize_axis, require
+from armpy.graph.core import Layer, Tensor
+from armpy.graph.descriptor import Descriptor
+from armpy.graph.tensor import Quantization, Shape, TensorInfo
+
+
+@dataclass(frozen=True)
+class ReshapeDescriptor(Descriptor):
+    """The same elements under a new shape, in which one size may be -1."""
+
+    shape: Shape
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        known = math.prod(size for size in self.shape if size != -1)
+        shape = [x.size // known if size == -1 and known else size for size in self.shape]
+        fits = self.shape.count(-1) <= 1 and min(shape, default=0) >= 0 and math.prod(shape) == x.size
+        require(fits, f"cannot reshape {x.shape} to {self.shape}")
+        return x.with_shape(shape)
+
+
+@dataclass(frozen=True)
+class SqueezeDescriptor(Descriptor):
+    """Drops axes of size one: those given, or else all of them."""
+
+    axes: int | Shape | None = None
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        axes = normalize_axes(self.axes, x.rank)
+        ones = [axis for axis in axes if x.shape[axis] == 1]
+        require(self.axes is None or len(ones) == len(axes), f"cannot squeeze axes {axes} of {x.shape}")
+        return x.with_shape(size for axis, size in enumerate(x.shape) if axis not in ones)
+
+    def decompose(self, graph: GraphBuilder, layer: Layer) -> Tensor:
+        return reshape(graph, layer.inputs[0], layer.output.shape)
+
+
+@dataclass(frozen=True)
+class TransposeDescriptor(Descriptor):
+    """Output axis `i` is input axis `permutation[i]`, as in NumPy."""
+
+    permutation: Shape
+    per_axis_inputs = (0,)
+
+    def axes(self) -> Shape:
+        return tuple(normalize_axis(axis, len(self.permutation)) for axis in self.permutation)
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        axes, quantization = self.axes(), x.quantization
+        require(sorted(axes) == list(range(x.rank)), f"{self.permutation} does not permute {x.shape}")
+        if quantization and quantization.axis is not None:
+            quantization = Quantization(quantization.scales, x.zero_point, axes.index(quantization.axis))
+        return TensorInfo([x.shape[axis] for axis in axes], x.dtype, quantization)
+
+
+def reshape(graph: GraphBuilder, x: Tensor, shape: Shape) -> Tensor:
+    return x if x.shape == shape else graph.add(ReshapeDescriptor(shape), x)
+
+
+def transpose(graph: GraphBuilder, x: Tensor, permutation: Shape) -> Tensor:
+    return x if list(permutation) == sorted(permutation) else graph.add(TransposeDescriptor(permutation), x)

@@ -1,0 +1,160 @@
+"""The part of `INetwork` that names no layer type."""
+
+from typing import Any, Generic, Protocol, TypeVar
+
+from armpy.errors import GraphError
+from armpy.graph.builder import Evaluate, GraphBuilder, Operand, constant, make_layer
+from armpy.graph.core import Interface, Layer, Subgraph, Tensor
+from armpy.graph.descriptor import Descriptor
+from armpy.graph.tensor import DataType, Quantization, TensorInfo
+
+MAX_LAYERS = 1_000_000
+
+
+class NetworkBase:
+    def __init__(self, fold: Evaluate | None = None) -> None:
+        """Parsers pass `fold`, so that shape arithmetic turns into constants as it is added."""
+        self._builder = GraphBuilder(fold)
+        self._inputs: dict[str, Tensor] = {}
+        self._outputs: dict[str, Tensor] = {}
+        self._states: dict[str, Tensor] = {}
+        self._updates: dict[Tensor, Tensor] = {}
+        self._own_tensors: set[Tensor] = set()
+
+    def add_input_layer(self, info: TensorInfo, name: str | None = None) -> Tensor:
+        return self._add_source(self._inputs, "input", info, name)
+
+    def add_output_layer(self, tensor: Tensor, name: str | None = None) -> None:
+        self._check_own(tensor, f"output {name!r}")
+        self._outputs[_new_name(self._outputs, "output", name)] = tensor
+
+    def add_constant_layer(
+        self,
+        value: Any,
+        quantization: Quantization | None = None,
+        dtype: DataType | None = None,
+        name: str = "",
+    ) -> Tensor:
+        """A copy of `value`, which holds stored values: integers, if the type is quantized."""
+        return constant(value, quantization, dtype, name)
+
+    def add_state_layer(self, info: TensorInfo, name: str | None = None) -> Tensor:
+        """A tensor that starts as real zeros and carries over between runs: see `update_state`."""
+        return self._add_source(self._states, "state", info, name)
+
+    def update_state(self, state: Tensor, value: Tensor) -> None:
+        """Make `value` what `state` holds in the next run."""
+        self._check_own(value, "a state's next value")
+        if not isinstance(state, Tensor) or self._states.get(state.name) is not state:
+            raise GraphError(f"{state!r} is not a state of this network")
+        if value.info != state.info:
+            raise GraphError(f"state {state.name!r} is {state.info}, but its next value is {value.info}")
+        self._updates[state] = value
+
+    def add_layer(
+        self,
+        descriptor: Descriptor,
+        *inputs: Operand,
+        name: str | None = None,
+        quantization: Quantization | None = None,
+        backend_hint: str | None = None,
+    ) -> tuple[Tensor, ...]:
+        """Add a layer of any type, a plugin's too, and return all its outputs."""
+        count = len(self._builder.layers)
+        if count >= MAX_LAYERS:
+            raise GraphError(f"the network is over the limit of {MAX_LAYERS} layers")
+        if name is None and isinstance(descriptor, Descriptor):
+            name = f"{descriptor.type_name()}_{count}"
+        layer = make_layer(
+            descriptor, *inputs, name=str(name), quantization=quantization, backend_hint=backend_hint
+        )
+        for tensor in layer.inputs:
+            self._check_own(tensor, layer)
+        outputs = self._builder.append(layer)
+        self._own_tensors.update(tensor for tensor in outputs if not tensor.is_constant)
+        return outputs
+
+    @property
+    def interface(self) -> Interface:
+        return Interface(tuple(self._inputs), tuple(self._outputs), tuple(self._states))
+
+    @property
+    def graph(self) -> Subgraph:
+        """The network as it stands; later calls do not change the result."""
+        states = tuple(self._states.values())
+        updates = (self._updates.get(state, state) for state in states)
+        return Subgraph(
+            tuple(self._builder.layers),
+            (*self._inputs.values(), *states),
+            (*self._outputs.values(), *updates),
+        )
+
+    def _add_source(self, group: dict[str, Tensor], role: str, info: object, name: str | None) -> Tensor:
+        name = _new_name(group, role, name)
+        if not isinstance(info, TensorInfo):
+            raise GraphError(f"{role} {name!r}: expected an armpy.TensorInfo, got {info!r}")
+        group[name] = tensor = Tensor(info, name)
+        self._own_tensors.add(tensor)
+        return tensor
+
+    def _check_own(self, tensor: object, reader: str | Layer) -> None:
+        if not isinstance(tensor, Tensor):
+            raise GraphError(f"{reader}: expected a tensor from an add_* call, got {type(tensor).__name__}")
+        if not (tensor.is_constant or tensor in self._own_tensors):
+            raise GraphError(f"{reader}: {tensor} belongs to another network")
+
+
+def _new_name(group: dict[str, Tensor], role: str, name: str | None) -> str:
+    name = f"{role}_{len(group)}" if name is None else str(name)
+    if name in group:
+        raise GraphError(f"the {role} name {name!r} is already taken")
+    return name
+
+
+D = TypeVar("D", bound=Descriptor)
+D_contra = TypeVar("D_contra", bound=Descriptor, contravariant=True)
+R_co = TypeVar("R_co", covariant=True)
+
+
+class AddLayer(Protocol[D_contra, R_co]):
+    def __call__(
+        self,
+        descriptor: D_contra,
+        *inputs: Operand,
+        name: str | None = None,
+        quantization: Quantization | None = None,
+        backend_hint: str | None = None,
+    ) -> R_co: ...
+
+
+class LayerMethod(Generic[D, R_co]):
+    """An `add_*_layer` method that type checkers and editors can see."""
+
+    def __init__(self, descriptor_type: type[D], many_outputs: bool) -> None:
+        self.descriptor_type = descriptor_type
+        self.many_outputs = many_outputs
+        self.__doc__ = descriptor_type.__doc__
+
+    def __get__(self, network: NetworkBase | None, owner: type) -> AddLayer[D, R_co]:
+        if network is None:
+            return self  # type: ignore[return-value]
+
+        def add(descriptor: D, *inputs: Operand, **options: Any) -> Any:
+            if not isinstance(descriptor, expected := self.descriptor_type):
+                raise GraphError(
+                    f"add_{expected.type_name()}_layer takes an armpy.{expected.__name__} first, "
+                    f"got {type(descriptor).__name__}"
+                )
+            outputs = network.add_layer(descriptor, *inputs, **options)
+            return outputs if self.many_outputs else outputs[0]
+
+        add.__doc__ = self.__doc__
+        return add
+
+
+def adds(descriptor_type: type[D]) -> LayerMethod[D, Tensor]:
+    return LayerMethod(descriptor_type, many_outputs=False)
+
+
+def adds_many(descriptor_type: type[D]) -> LayerMethod[D, tuple[Tensor, ...]]:
+    return LayerMethod(descriptor_type, many_outputs=True)

@@ -1,0 +1,87 @@
+"""The geometry of a sliding window, for convolutions and pooling of any rank."""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+from armpy.graph.checks import require
+from armpy.graph.tensor import MAX_ELEMENTS, DataLayout, Shape
+
+Sizes: TypeAlias = int | tuple[int, ...]
+"""One number for all spatial axes, or one for each."""
+
+Padding: TypeAlias = Literal["valid", "same"] | int | tuple[int | tuple[int, int], ...]
+"""A scheme, one width for all sides, or for each spatial axis a width or a (before, after) pair."""
+
+
+class WindowAxis(NamedTuple):
+    """Output `o` reads the input at `o * stride + tap * dilation - before` for each tap below `size`."""
+
+    input: int
+    size: int
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    @property
+    def padded(self) -> int:
+        return self.before + self.input + self.after
+
+    @property
+    def output(self) -> int:
+        return (self.padded - self.span) // self.stride + 1
+
+
+Window: TypeAlias = tuple[WindowAxis, ...]
+
+
+def make_window(extents: Shape, size: Sizes, stride: Sizes, dilation: Sizes, padding: Padding) -> Window:
+    count = len(extents)
+    named = {"window size": size, "stride": stride, "dilation": dilation}
+    columns = (per_axis(value, count, name) for name, value in named.items())
+    paddings = padding if isinstance(padding, tuple) else (padding,) * count
+    require(len(paddings) == count, f"padding needs {count} entries, got {padding}")
+    return tuple(map(_padded, map(WindowAxis, extents, *columns), paddings))
+
+
+def per_axis(value: Sizes, count: int, name: str) -> Shape:
+    values = (value,) * count if isinstance(value, int) else value
+    valid = len(values) == count and min(values) > 0 and max(values) <= MAX_ELEMENTS
+    require(valid, f"{name} must be one positive integer or {count} of them, got {value}")
+    return values
+
+
+def _padded(axis: WindowAxis, padding: str | int | tuple[int, int]) -> WindowAxis:
+    if isinstance(padding, str):
+        wanted = (axis.input - 1) // axis.stride * axis.stride + axis.span
+        total = max(wanted - axis.input, 0) if padding == "same" else 0
+        padding = total // 2, total - total // 2
+    before, after = (padding, padding) if isinstance(padding, int) else padding
+    require(min(before, after) >= 0, f"padding must not be negative, got {padding}")
+    axis = axis._replace(before=before, after=after)
+    require(axis.input > 0, "the input's spatial axes must not be empty")
+    require(axis.padded <= MAX_ELEMENTS, f"the padded input of {axis.padded} is too large")
+    require(axis.span <= axis.padded, f"a window of {axis.span} does not fit an input of {axis.padded}")
+    return axis
+
+
+def split_shape(shape: Shape, layout: DataLayout) -> tuple[int, Shape, int]:
+    """The batch, spatial extents and channels of a shape."""
+    if layout == DataLayout.NHWC:
+        return shape[0], shape[1:-1], shape[-1]
+    return shape[0], shape[2:], shape[1]
+
+
+def join_shape(batch: int, extents: Shape, channels: int, layout: DataLayout) -> Shape:
+    return (batch, *extents, channels) if layout == DataLayout.NHWC else (batch, channels, *extents)
+
+
+def to_channels_last(rank: int) -> Shape:
+    return (0, *range(2, rank), 1)
+
+
+def to_channels_first(rank: int) -> Shape:
+    return (0, rank - 1, *range(1, rank - 1))

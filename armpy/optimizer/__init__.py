@@ -1,0 +1,79 @@
+"""Simplifies a network, gives each layer to a backend, and cuts it into subgraphs."""
+
+from collections.abc import Sequence
+
+from armpy.backends.api import Backend
+from armpy.backends.registry import find_backend
+from armpy.errors import BackendError, GraphError
+from armpy.graph import INetwork, Subgraph
+from armpy.optimizer import fusion, layout
+from armpy.optimizer.assignment import Assigner
+from armpy.optimizer.constants import evaluate
+from armpy.optimizer.optimized import OptimizedNetwork
+from armpy.optimizer.partition import partition
+from armpy.optimizer.precision import reduce_to_float16
+from armpy.optimizer.rewriting import remove_dead_layers, rewrite
+
+__all__ = ["DEFAULT_BACKENDS", "OptimizedNetwork", "evaluate", "optimize"]
+
+DEFAULT_BACKENDS = ("cpu", "ref")
+
+
+def optimize(
+    network: INetwork,
+    backends: Sequence[str] = DEFAULT_BACKENDS,
+    *,
+    simplify: bool = True,
+    reduce_float32_to_float16: bool = False,
+) -> OptimizedNetwork:
+    """Prepare a network for the listed backends, in order of preference.
+
+    Without `simplify`, no layer is folded, fused or cancelled, and backends see the network as it was built.
+    """
+    if not isinstance(network, INetwork):
+        raise GraphError(f"expected an armpy.INetwork, got {type(network).__name__}")
+    if not network.interface.outputs:
+        raise GraphError("the network has no outputs: call add_output_layer")
+    available, unavailable = _look_up(backends)
+    graph = remove_dead_layers(network.graph)
+    for hint in {layer.backend_hint for layer in graph.layers} - {None}:
+        find_backend(str(hint))
+    if simplify:
+        graph = _simplified(graph)
+    if reduce_float32_to_float16:
+        graph = reduce_to_float16(graph)
+    assigner = Assigner(list(available.values()))
+    assigned = assigner.assign(graph)
+    if simplify and any(
+        old.outputs != new.outputs for old, new in zip(graph.layers, assigned.layers, strict=False)
+    ):
+        # Decompositions leave transposes that cancel, and a backend has not yet seen what that makes.
+        assigned = assigner.assign(_without_layout_changes(assigned))
+    partitions = partition(assigned, available)
+    return OptimizedNetwork(network.interface, assigned, partitions, assigner.refusals, unavailable)
+
+
+def _simplified(graph: Subgraph) -> Subgraph:
+    graph = _without_layout_changes(graph)
+    return rewrite(graph, fusion.fold_padding, fusion.fold_channel_scaling, fusion.fold_activation)
+
+
+def _without_layout_changes(graph: Subgraph) -> Subgraph:
+    return rewrite(
+        graph, layout.merge_transposes, layout.merge_reshapes, layout.sink_transposes, fold=evaluate
+    )
+
+
+def _look_up(names: Sequence[str]) -> tuple[dict[str, Backend], dict[str, str]]:
+    """The backends that this machine can run, and why it cannot run the others."""
+    if not isinstance(names, (list, tuple)) or not names or not all(isinstance(name, str) for name in names):
+        raise BackendError(f'backends must be a list of names such as ["cpu", "ref"], got {names!r}')
+    backends = {name: find_backend(name) for name in names}
+    unavailable = {
+        name: reason for name, backend in backends.items() if (reason := backend.why_unavailable())
+    }
+    if len(unavailable) == len(backends):
+        raise BackendError(
+            "; ".join(f"backend {name!r} is unavailable: {why}" for name, why in unavailable.items())
+        )
+    return {name: backend for name, backend in backends.items() if name not in unavailable}, unavailable

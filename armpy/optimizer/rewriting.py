@@ -1,0 +1,68 @@
+"""One forward sweep over a graph, which every pass is built on."""
+
+from collections.abc import Callable, Sequence
+
+from armpy.graph import Evaluate, GraphBuilder, Layer, Subgraph, Tensor
+
+
+class Rewriter(GraphBuilder):
+    """The graph as rewritten so far. Layers added while one is visited inherit its name and hint."""
+
+    def __init__(self, source: Subgraph, fold: Evaluate | None = None) -> None:
+        super().__init__(fold)
+        self.producers: dict[Tensor, Layer] = {}
+        self.uses = dict(source.uses)
+        self.visiting: Layer | None = None
+
+    def append(self, layer: Layer) -> tuple[Tensor, ...]:
+        if not layer.name and (origin := self.visiting):
+            layer = layer.replace(
+                name=origin.name, backend_hint=origin.backend_hint, absorbed=origin.absorbed
+            )
+        outputs = super().append(layer)
+        self.producers.update(dict.fromkeys(layer.outputs, layer))
+        return outputs
+
+    def sole_producer(self, tensor: Tensor, reader: Layer) -> Layer | None:
+        """The layer that makes `tensor`, if it may merge with `reader`: nothing else needs the tensor."""
+        producer = self.producers.get(tensor)
+        mergeable = producer and self.uses.get(tensor) == 1 and producer.backend_hint == reader.backend_hint
+        return producer if mergeable else None
+
+
+Rule = Callable[[Rewriter, Layer], Tensor | Sequence[Tensor] | None]
+"""Returns what stands for the layer's outputs from now on, or None to keep the layer."""
+
+
+def rewrite(graph: Subgraph, *rules: Rule, fold: Evaluate | None = None) -> Subgraph:
+    """Apply to each layer the first rule that answers, and drop what is then dead."""
+    rewriter = Rewriter(graph, fold)
+    replaced: dict[Tensor, Tensor] = {}
+    for layer in graph.layers:
+        if any(tensor in replaced for tensor in layer.inputs):
+            layer = layer.replace(inputs=tuple(replaced.get(tensor, tensor) for tensor in layer.inputs))
+        rewriter.visiting = layer
+        answers = (rule(rewriter, layer) for rule in rules)
+        results = next((answer for answer in answers if answer is not None), None) or rewriter.append(layer)
+        for old, new in zip(
+            layer.outputs, [results] if isinstance(results, Tensor) else results, strict=True
+        ):
+            if new is not old:
+                replaced[old] = new
+                rewriter.uses[new] = rewriter.uses.get(new, 0) + graph.uses[old]
+    outputs = tuple(replaced.get(tensor, tensor) for tensor in graph.outputs)
+    return remove_dead_layers(Subgraph(tuple(rewriter.layers), graph.inputs, outputs))
+
+
+def remove_dead_layers(graph: Subgraph) -> Subgraph:
+    needed, alive = set(graph.outputs), []
+    for layer in reversed(graph.layers):
+        if not needed.isdisjoint(layer.outputs):
+            alive.append(layer)
+            needed.update(layer.inputs)
+    return graph.with_layers(reversed(alive))
+
+
+def merged(main: Layer, other: Layer, **changes: object) -> Layer:
+    """`main`, changed to do the work of `other` too."""
+    return main.replace(absorbed=(*main.absorbed, other.name, *other.absorbed), **changes)

@@ -1,0 +1,54 @@
+"""Checks the arrays that a caller passes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from armpy.errors import RunError
+from armpy.graph import Array, TensorInfo
+
+
+def checked_inputs(infos: Mapping[str, TensorInfo], arguments: Sequence[Any]) -> list[Array]:
+    """The arrays in input order, from arrays in that order or from one mapping."""
+    if len(arguments) == 1 and isinstance(named := arguments[0], Mapping):
+        if named.keys() != infos.keys():
+            raise RunError(f"the network's inputs are {list(infos)}, got {list(named)}")
+        arguments = [named[name] for name in infos]
+    if len(arguments) != len(infos):
+        raise RunError(f"the network's inputs are {list(infos)}, got {len(arguments)} arrays")
+    return [
+        checked(f"input {name!r}", info, value)
+        for (name, info), value in zip(infos.items(), arguments, strict=True)
+    ]
+
+
+def checked(role: str, info: TensorInfo, value: Any) -> Array:
+    if not hasattr(value, "__array__"):
+        raise RunError(f"{role} must be a NumPy array, got {type(value).__name__}")
+    array = np.asarray(value)
+    if array.shape != info.shape:
+        raise RunError(f"{role} must have shape {info.shape}, got {array.shape}")
+    if array.dtype != info.dtype.dtype:
+        hint = (
+            "; its TensorInfo's quantize() converts reals"
+            if info.quantization and array.dtype.kind == "f"
+            else ""
+        )
+        raise RunError(f"{role} must have type {info.dtype.dtype}, got {array.dtype}{hint}")
+    return array
+
+
+def check_outputs(infos: Mapping[str, TensorInfo], arrays: Any, inputs: Sequence[Array]) -> None:
+    if not isinstance(arrays, Mapping) or not arrays.keys() <= infos.keys():
+        raise RunError(f"out= must map some of the outputs {list(infos)} to arrays")
+    others = list(inputs)
+    for name, array in arrays.items():
+        if (
+            not isinstance(array, np.ndarray)
+            or not checked(f"output {name!r}", infos[name], array).flags.writeable
+        ):
+            raise RunError(f"output {name!r} must be a writable NumPy array")
+        if any(np.may_share_memory(array, other) for other in others):
+            raise RunError(f"output {name!r} must not overlap an input or another output")
+        others.append(array)
