@@ -46,7 +46,8 @@ class DataType(enum.Enum):
             import ml_dtypes
 
             return np.dtype(ml_dtypes.bfloat16)
-        return np.dtype(str(_QUANTIZED_STORAGE.get(self.value, self.value)))
+        storage: np.dtype[Any] = np.dtype(_QUANTIZED_STORAGE.get(self.value, self.value))
+        return storage
 
     @functools.cached_property
     def limits(self) -> tuple[int, int]:

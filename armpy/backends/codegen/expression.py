@@ -22,7 +22,8 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "floor": np.floor, "ceil": np.ceil, "trunc": np.trunc, "rint": np.rint, "fmod": np.fmod,
     "exp": np.exp, "log": np.log, "tanh": np.tanh, "erf": _erf, "sin": np.sin, "cos": np.cos, "pow": np.power,
     # Integers. `quotient` truncates, and its divisor is never 0 or -1. `shift_right` keeps the sign.
-    "quotient": lambda a, b: (a - np.fmod(a, b)) // b, "shift_left": np.left_shift, "shift_right": np.right_shift,
+    "quotient": lambda a, b: (a - np.fmod(a, b)) // b,
+    "shift_left": np.left_shift, "shift_right": np.right_shift,
     # Integers and bool.
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
     # To bool, and back.

@@ -143,7 +143,7 @@ class Depthwise(Filter):
 
 @dataclass(frozen=True, eq=False)
 class MatMul(Store):
-    """`product` is `left @ right` in float32. All three share their batch axes, and their rows are contiguous."""
+    """`product` is `left @ right` in float32. The three share batch axes and have contiguous rows."""
 
     left: View
     right: View
@@ -159,7 +159,7 @@ class MatMul(Store):
 
 @dataclass(frozen=True, eq=False)
 class Routine(Operation):
-    """Irregular work for Numba: `function(*inputs, *outputs, *parameters)` on dense arrays. Only cpu has it."""
+    """Irregular work for Numba, on cpu only: `function(*inputs, *outputs, *parameters)` on dense arrays."""
 
     function: Callable[..., None]
     inputs: tuple[View, ...]

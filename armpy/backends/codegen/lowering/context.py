@@ -148,7 +148,7 @@ class LoweringTable(dict[type[Descriptor], tuple[LoweringFunction, Objection | N
     def __call__(
         self, *descriptor_types: type[Descriptor], unless: Objection | None = None
     ) -> Callable[[F], F]:
-        """Enter a function for these layer types. It takes each such layer that `unless` has no reason against."""
+        """Enter a function that takes every layer of these types, `unless` that gives a reason."""
 
         def enter(function: F) -> F:
             self.update(dict.fromkeys(descriptor_types, (function, unless)))
