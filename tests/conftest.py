@@ -1,0 +1,31 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from armpy.backends.registry import find_backend
+
+# Before any test module loads a network, so that no test touches the user's cache.
+_cache = tempfile.TemporaryDirectory(prefix="armpy-cache-")
+os.environ["ARMPY_CACHE_DIR"] = _cache.name
+
+
+def skip_outside_ci(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of models, goldens and pictures, which are other people's files."""
+    folder = Path(os.environ.get("ARMPY_TEST_DATA", Path(__file__).parents[2] / "shared")).resolve()
+    if not (folder / "models").is_dir():
+        skip_outside_ci(f"no test data in {folder}: set ARMPY_TEST_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session", params=["ref", "cpu", "cl"])
+def backend(request):
+    if reason := find_backend(request.param).why_unavailable():
+        skip_outside_ci(reason)
+    return request.param
