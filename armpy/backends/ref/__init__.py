@@ -7,10 +7,12 @@ from armpy.backends.ref import (  # noqa: F401 (each module enters its functions
     activation,
     conversion,
     convolution,
+    detection,
     elementwise,
     movement,
     normalization,
     pooling,
+    recurrent,
     reduction,
 )
 from armpy.backends.ref.table import FUNCTIONS

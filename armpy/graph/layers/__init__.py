@@ -1,43 +1,130 @@
 """Every built-in layer type, by family."""
 
 from armpy.graph.layers.activation import ActivationDescriptor
-from armpy.graph.layers.blocks import DepthToSpaceDescriptor
+from armpy.graph.layers.blocks import (
+    BatchToSpaceNdDescriptor,
+    ChannelShuffleDescriptor,
+    DepthToSpaceDescriptor,
+    SpaceToBatchNdDescriptor,
+    SpaceToDepthDescriptor,
+)
 from armpy.graph.layers.conversion import (
     CastDescriptor,
     DequantizeDescriptor,
+    FakeQuantizationDescriptor,
     QuantizeDescriptor,
     ReinterpretDescriptor,
 )
 from armpy.graph.layers.convolution import (
     Convolution2dDescriptor,
+    Convolution3dDescriptor,
     DepthwiseConvolution2dDescriptor,
     FullyConnectedDescriptor,
+    TransposeConvolution2dDescriptor,
 )
-from armpy.graph.layers.elementwise import ElementwiseBinaryDescriptor
-from armpy.graph.layers.joining import ConcatDescriptor, PadDescriptor
-from armpy.graph.layers.normalization import BatchNormalizationDescriptor, SoftmaxDescriptor
-from armpy.graph.layers.pooling import Pooling2dDescriptor
-from armpy.graph.layers.reduction import MeanDescriptor
-from armpy.graph.layers.shape import ReshapeDescriptor, SqueezeDescriptor, TransposeDescriptor
+from armpy.graph.layers.detection import DetectionPostProcessDescriptor, TopKDescriptor
+from armpy.graph.layers.elementwise import (
+    ComparisonDescriptor,
+    ElementwiseBinaryDescriptor,
+    ElementwiseUnaryDescriptor,
+    LogicalBinaryDescriptor,
+    PreluDescriptor,
+    SelectDescriptor,
+)
+from armpy.graph.layers.indexing import GatherDescriptor, GatherNdDescriptor, ScatterNdDescriptor
+from armpy.graph.layers.joining import ConcatDescriptor, PadDescriptor, StackDescriptor
+from armpy.graph.layers.matmul import BatchMatMulDescriptor
+from armpy.graph.layers.normalization import (
+    BatchNormalizationDescriptor,
+    InstanceNormalizationDescriptor,
+    L2NormalizationDescriptor,
+    LayerNormalizationDescriptor,
+    LocalResponseNormalizationDescriptor,
+    LogSoftmaxDescriptor,
+    RmsNormalizationDescriptor,
+    SoftmaxDescriptor,
+)
+from armpy.graph.layers.pooling import Pooling2dDescriptor, Pooling3dDescriptor
+from armpy.graph.layers.recurrent import LstmDescriptor, SvdfDescriptor
+from armpy.graph.layers.reduction import (
+    ArgMinMaxDescriptor,
+    CumulativeSumDescriptor,
+    MeanDescriptor,
+    ReduceDescriptor,
+)
+from armpy.graph.layers.resize import ResizeDescriptor
+from armpy.graph.layers.shape import (
+    ExpandDimsDescriptor,
+    ReshapeDescriptor,
+    SqueezeDescriptor,
+    TransposeDescriptor,
+)
+from armpy.graph.layers.slicing import (
+    BroadcastToDescriptor,
+    ReverseDescriptor,
+    SliceDescriptor,
+    SplitDescriptor,
+    TileDescriptor,
+    UnstackDescriptor,
+)
 
 __all__ = [
     "ActivationDescriptor",
+    "ArgMinMaxDescriptor",
+    "BatchMatMulDescriptor",
     "BatchNormalizationDescriptor",
+    "BatchToSpaceNdDescriptor",
+    "BroadcastToDescriptor",
     "CastDescriptor",
+    "ChannelShuffleDescriptor",
+    "ComparisonDescriptor",
     "ConcatDescriptor",
     "Convolution2dDescriptor",
+    "Convolution3dDescriptor",
+    "CumulativeSumDescriptor",
     "DepthToSpaceDescriptor",
     "DepthwiseConvolution2dDescriptor",
     "DequantizeDescriptor",
+    "DetectionPostProcessDescriptor",
     "ElementwiseBinaryDescriptor",
+    "ElementwiseUnaryDescriptor",
+    "ExpandDimsDescriptor",
+    "FakeQuantizationDescriptor",
     "FullyConnectedDescriptor",
+    "GatherDescriptor",
+    "GatherNdDescriptor",
+    "InstanceNormalizationDescriptor",
+    "L2NormalizationDescriptor",
+    "LayerNormalizationDescriptor",
+    "LocalResponseNormalizationDescriptor",
+    "LogSoftmaxDescriptor",
+    "LogicalBinaryDescriptor",
+    "LstmDescriptor",
     "MeanDescriptor",
     "PadDescriptor",
     "Pooling2dDescriptor",
+    "Pooling3dDescriptor",
+    "PreluDescriptor",
     "QuantizeDescriptor",
+    "ReduceDescriptor",
     "ReinterpretDescriptor",
     "ReshapeDescriptor",
+    "ResizeDescriptor",
+    "ReverseDescriptor",
+    "RmsNormalizationDescriptor",
+    "ScatterNdDescriptor",
+    "SelectDescriptor",
+    "SliceDescriptor",
     "SoftmaxDescriptor",
+    "SpaceToBatchNdDescriptor",
+    "SpaceToDepthDescriptor",
+    "SplitDescriptor",
     "SqueezeDescriptor",
+    "StackDescriptor",
+    "SvdfDescriptor",
+    "TileDescriptor",
+    "TopKDescriptor",
+    "TransposeConvolution2dDescriptor",
     "TransposeDescriptor",
+    "UnstackDescriptor",
 ]

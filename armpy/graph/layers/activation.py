@@ -73,7 +73,17 @@ class ActivationDescriptor(Descriptor):
 
 
 @dataclass(frozen=True)
-class FusedActivation(Descriptor):
+class Requantizing(Descriptor):
+    """The base of layers whose quantized result follows LiteRT's arithmetic, or with `ties="even"` ONNX's.
+
+    That is `rint(real / scale) + zero_point`, with one rounding.
+    """
+
+    ties: Literal["away", "even"] = field(default="away", kw_only=True)
+
+
+@dataclass(frozen=True)
+class FusedActivation(Requantizing):
     """The base of layers that can clamp their result: `activation` is a name or a (low, high) pair."""
 
     activation: Literal["relu", "relu6", "relu_n1_to_1"] | Bounds | None = field(default=None, kw_only=True)

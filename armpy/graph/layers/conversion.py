@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
+import numpy as np
+
 from armpy.graph.checks import require
 from armpy.graph.descriptor import Descriptor
 from armpy.graph.tensor import DataType, Quantization, Shape, TensorInfo
@@ -70,3 +72,31 @@ class ReinterpretDescriptor(Conversion):
     def infer(self, x: TensorInfo) -> TensorInfo:
         require(x.dtype.dtype == self.dtype.dtype, f"{x.dtype} is not stored as {self.dtype} is")
         return TensorInfo(x.shape, self.dtype, self.quantization)
+
+
+@dataclass(frozen=True)
+class FakeQuantizationDescriptor(Conversion):
+    """Rounds floats to the values that `bits` bits would hold over the range, as TensorFlow's does.
+
+    The range moves a little so that it holds zero exactly. `narrow_range` leaves out the lowest code.
+    """
+
+    minimum: float = -1.0
+    maximum: float = 1.0
+    bits: int = 8
+    narrow_range: bool = False
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        require(x.dtype.is_float, f"the input must be float, got {x}")
+        require(2 <= self.bits <= 16, f"bits must be from 2 to 16, got {self.bits}")
+        valid = -1e37 < self.minimum < self.maximum < 1e37 and self.grid[2] > 1e-37
+        require(valid, f"the range must be finite and not empty, got [{self.minimum}, {self.maximum}]")
+        return x
+
+    @property
+    def grid(self) -> tuple[float, float, float]:
+        """The lowest and highest values of the output, and the step between its values."""
+        steps = 2**self.bits - 1 - self.narrow_range
+        step = (np.float32(self.maximum) - np.float32(self.minimum)) / np.float32(steps)
+        zero = np.clip(np.floor(0.5 - np.float32(self.minimum) / max(step, np.float32(1e-37))), 0, steps)
+        return float(-zero * step), float((steps - zero) * step), float(step)

@@ -1,6 +1,6 @@
 """Layers that multiply by weights: convolutions and fully connected."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -13,8 +13,18 @@ from armpy.graph.descriptor import Rescaling
 from armpy.graph.layers.activation import FusedActivation
 from armpy.graph.layers.shape import transpose
 from armpy.graph.layers.spatial import through_channels_last
-from armpy.graph.tensor import DataLayout, Shape, TensorInfo
-from armpy.graph.window import Padding, Sizes, Window, join_shape, make_window, split_shape, to_channels_last
+from armpy.graph.tensor import MAX_ELEMENTS, DataLayout, DataType, Shape, TensorInfo
+from armpy.graph.window import (
+    Padding,
+    Sizes,
+    Window,
+    WindowAxis,
+    join_shape,
+    make_window,
+    per_axis,
+    split_shape,
+    to_channels_last,
+)
 
 
 @dataclass(frozen=True)
@@ -22,9 +32,11 @@ class Weighted(FusedActivation):
     """The base of layers whose inputs are `(x, weights, bias=None)`.
 
     Float layers have one type throughout. Quantized layers have 8-bit weights, per tensor or per output
-    channel, and an int32 or int64 bias in units of the input's scale times the weights'.
+    channel, and an int32 or int64 bias in units of the input's scale times the weights'. With `raw_sums`,
+    their output is the int32 sum of `(x - zero_point) * (weights - zero_point)` and the bias, which wraps.
     """
 
+    raw_sums: bool = field(default=False, kw_only=True)
     rescaling = Rescaling.REQUIRED
     per_axis_inputs = (1, 2)
 
@@ -42,6 +54,7 @@ class Weighted(FusedActivation):
             raise GraphError(f"the bias must have shape ({filters},), got {bias.shape}")
         if x.dtype.is_float:
             require_same_type(x, weights, bias or x)
+            require(not self.raw_sums, f"raw_sums needs a quantized input, got {x}")
             return x.with_shape(shape)
         if weights.quantization is None or weights.dtype.dtype.itemsize != 1:
             raise GraphError(f"a quantized input needs 8-bit quantized weights, got {weights}")
@@ -54,6 +67,8 @@ class Weighted(FusedActivation):
             ratios = np.divide(bias.quantization.scales, weights.quantization.scales) / x.scale
             if bias.zero_point or abs(ratios - 1).max() > 0.02:
                 raise GraphError(f"the bias must have the input's scale times the weights', got {bias}")
+        if self.raw_sums:
+            return TensorInfo(shape, DataType.INT32)
         return TensorInfo(shape, asymmetric(x.dtype), x.quantization)
 
 
@@ -81,8 +96,7 @@ class Convolution(Weighted):
         return self.result(shape, x, weights, bias)
 
     def check_channels(self, channels: int, weights: TensorInfo) -> None:
-        depth = split_shape(weights.shape, self.layout)[2]
-        require(channels == depth, f"{self.layout} weights {weights.shape} do not fit {channels} channels")
+        raise NotImplementedError
 
     def weights_to_channels_last(self) -> Shape:
         return to_channels_last(self.rank)
@@ -96,17 +110,77 @@ class Convolution(Weighted):
 
 
 @dataclass(frozen=True)
-class Convolution2dDescriptor(Convolution):
-    """Weights are (filters, height, width, channels / groups) in NHWC, and PyTorch's order in NCHW."""
+class GroupedConvolution(Convolution):
+    """The base of convolutions whose channels and filters fall into `groups` that do not mix."""
 
     groups: int = 1
 
     def check_channels(self, channels: int, weights: TensorInfo) -> None:
-        filters, _, depth = split_shape(weights.shape, self.layout)
-        require(
-            self.groups > 0 and channels == depth * self.groups and filters % self.groups == 0,
-            f"{self.layout} weights {weights.shape} do not fit {channels} channels with groups={self.groups}",
-        )
+        _check_groups(channels, weights, self.groups, self.layout)
+
+
+@dataclass(frozen=True)
+class Convolution2dDescriptor(GroupedConvolution):
+    """The inputs are `(x, weights, bias=None)`.
+
+    Weights are (filters, height, width, channels / groups) in NHWC, and (filters, channels / groups, height,
+    width) in NCHW.
+    """
+
+
+@dataclass(frozen=True)
+class Convolution3dDescriptor(GroupedConvolution):
+    """The inputs are `(x, weights, bias=None)`.
+
+    Weights are (filters, depth, height, width, channels / groups) in NHWC, and (filters, channels / groups,
+    depth, height, width) in NCHW.
+    """
+
+    rank = 5
+
+
+@dataclass(frozen=True)
+class TransposeConvolution2dDescriptor(Weighted):
+    """Input `i` and tap `t` add to output `i * stride + t * dilation - before`.
+
+    The inputs are `(x, weights, bias=None)`, with weights shaped as for a convolution. `padding` is cut from
+    the output, and a negative width adds outputs that hold only the bias. With "valid" or "same",
+    `output_size` may give the height and width; "same" otherwise makes them the input's times the stride.
+    """
+
+    stride: Sizes = 1
+    padding: Padding = "valid"
+    dilation: Sizes = 1
+    layout: DataLayout = DataLayout.NHWC
+    groups: int = 1
+    output_size: Sizes | None = None
+
+    def window(self, x: TensorInfo, weights: TensorInfo) -> Window:
+        """That of the convolution from this layer's output to its input. Its padding may be negative."""
+        require_rank(x, 4)
+        require_rank(weights, 4, "the weights")
+        extents, size = (split_shape(info.shape, self.layout)[1] for info in (x, weights))
+        require(all(extents), "the input's spatial axes must not be empty")
+        named = isinstance(self.padding, str)
+        require(named or self.output_size is None, 'output_size needs padding "valid" or "same"')
+        paddings = self.padding if isinstance(self.padding, tuple) else (self.padding,) * 2
+        require(len(paddings) == 2, f"padding needs 2 entries, got {self.padding}")
+        steps = per_axis(self.stride, 2, "stride"), per_axis(self.dilation, 2, "dilation")
+        axes = map(WindowAxis, extents, per_axis(size, 2, "window size"), *steps)
+        outputs = (0, 0) if self.output_size is None else per_axis(self.output_size, 2, "output_size")
+        return tuple(map(_transposed_axis, axes, paddings, outputs))
+
+    def infer(self, x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None = None) -> TensorInfo:
+        extents = tuple(axis.input for axis in self.window(x, weights))
+        batch, _, channels = split_shape(x.shape, self.layout)
+        _check_groups(channels, weights, self.groups, self.layout)
+        return self.result(join_shape(batch, extents, weights.shape[0], self.layout), x, weights, bias)
+
+    def decompose(self, graph: GraphBuilder, layer: Layer) -> Tensor | None:
+        if self.layout == DataLayout.NHWC:
+            return super().decompose(graph, layer)
+        _, weights, *bias = layer.inputs
+        return through_channels_last(graph, layer, transpose(graph, weights, to_channels_last(4)), *bias)
 
 
 @dataclass(frozen=True)
@@ -139,3 +213,24 @@ class FullyConnectedDescriptor(Weighted):
         require_rank(weights, 2, "the weights")
         require(x.shape[-1:] == weights.shape[1:], f"weights {weights.shape} do not fit input {x.shape}")
         return self.result((*x.shape[:-1], weights.shape[0]), x, weights, bias)
+
+
+def _check_groups(channels: int, weights: TensorInfo, groups: int, layout: DataLayout) -> None:
+    filters, _, depth = split_shape(weights.shape, layout)
+    require(
+        groups > 0 and channels == depth * groups and filters % groups == 0,
+        f"{layout} weights {weights.shape} do not fit {channels} channels with groups={groups}",
+    )
+
+
+def _transposed_axis(axis: WindowAxis, padding: str | int | tuple[int, int], output: int) -> WindowAxis:
+    full = (axis.input - 1) * axis.stride + axis.span
+    if isinstance(padding, str):
+        output = output or (axis.input * axis.stride if padding == "same" else full)
+        reach = (output - 1) // axis.stride * axis.stride + axis.span
+        before = max(reach - output, 0) // 2 if padding == "same" else 0
+        padding = before, full - before - output
+    before, after = (padding, padding) if isinstance(padding, int) else padding
+    require(before + after < full, f"padding {padding} leaves nothing of an output of {full}")
+    require(max(full, abs(before)) <= MAX_ELEMENTS, f"an output of {full} less {padding} is too large")
+    return axis._replace(input=full - before - after, before=before, after=after)

@@ -1,10 +1,13 @@
-"""Layers that join, cut and pad tensors."""
+"""Layers that join and pad tensors."""
 
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from armpy.graph.builder import GraphBuilder
 from armpy.graph.checks import normalize_axis, require, require_same_type
+from armpy.graph.core import Layer, Tensor
 from armpy.graph.descriptor import Descriptor, Rescaling
+from armpy.graph.layers.shape import ExpandDimsDescriptor, untransposed
 from armpy.graph.tensor import Shape, TensorInfo
 
 
@@ -29,6 +32,23 @@ class ConcatDescriptor(Descriptor):
 
 
 @dataclass(frozen=True)
+class StackDescriptor(Descriptor):
+    """Joins tensors of one shape along a new `axis`, and rescales as concatenation does."""
+
+    axis: int = 0
+    rescaling = Rescaling.OPTIONAL
+
+    def infer(self, first: TensorInfo, *rest: TensorInfo) -> TensorInfo:
+        for other in rest:
+            require(other.shape == first.shape, f"cannot stack {first.shape} and {other.shape}")
+        return ConcatDescriptor(self.axis).infer(*map(ExpandDimsDescriptor(self.axis).infer, (first, *rest)))
+
+    def decompose(self, graph: GraphBuilder, layer: Layer) -> Tensor:
+        parts = [graph.add(ExpandDimsDescriptor(self.axis), x) for x in layer.inputs]
+        return graph.add(ConcatDescriptor(self.axis), *parts, quantization=layer.output.info.quantization)
+
+
+@dataclass(frozen=True)
 class PadDescriptor(Descriptor):
     """Adds (before, after) elements on each axis. The modes are NumPy's, and `value` is a real number."""
 
@@ -50,4 +70,4 @@ class PadDescriptor(Descriptor):
         return x.with_shape(size + sum(pair) for size, pair in zip(x.shape, self.widths, strict=True))
 
     def before_transpose(self, permutation: Shape) -> Self:
-        return self.replace(widths=[self.widths[permutation.index(axis)] for axis in sorted(permutation)])
+        return self.replace(widths=untransposed(self.widths, permutation))

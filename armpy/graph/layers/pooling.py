@@ -48,3 +48,10 @@ class Pooling2dDescriptor(Pooling):
     """The maximum, mean or root mean square of each window over height and width."""
 
     rank = 4
+
+
+@dataclass(frozen=True)
+class Pooling3dDescriptor(Pooling):
+    """The maximum, mean or root mean square of each window over depth, height and width."""
+
+    rank = 5

@@ -1,19 +1,20 @@
-"""Layers that reduce axes."""
+"""Layers that reduce or accumulate along axes."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
-from armpy.graph.checks import normalize_axes, require, require_plain_integers
+from armpy.graph.checks import asymmetric, normalize_axes, normalize_axis, require, require_plain_integers
 from armpy.graph.descriptor import Descriptor, Rescaling
+from armpy.graph.layers.activation import Requantizing
+from armpy.graph.layers.elementwise import require_bool
 from armpy.graph.tensor import DataType, Shape, TensorInfo
 
 
-@dataclass(frozen=True)
 class Reduction(Descriptor):
-    """The base of reductions over `axes`, which are all of them by default."""
+    """The base of reductions. Subclasses have `axes`, which are all of them if None, and `keep_dims`."""
 
-    axes: int | Shape | None = None
-    keep_dims: bool = False
+    axes: int | Shape | None
+    keep_dims: bool
 
     def reduced_axes(self, x: TensorInfo) -> Shape:
         return normalize_axes(self.axes, x.rank)
@@ -29,13 +30,78 @@ class Reduction(Descriptor):
 
 
 @dataclass(frozen=True)
-class MeanDescriptor(Reduction):
-    """The mean over `axes`. That of integers truncates."""
+class MeanDescriptor(Reduction, Requantizing):
+    """The mean over `axes`, which are all of them by default. That of integers truncates."""
 
+    axes: int | Shape | None = None
+    keep_dims: bool = False
     rescaling = Rescaling.OPTIONAL
 
     def infer(self, x: TensorInfo) -> TensorInfo:
-        require(x.dtype is not DataType.BOOL, "the input must hold numbers, got bool")
-        require_plain_integers(x)
+        _require_numbers(x)
         require(all(x.shape[axis] for axis in self.reduced_axes(x)), f"{x.shape} has no mean: it is empty")
-        return x.with_shape(self.output_shape(x))
+        return TensorInfo(self.output_shape(x), asymmetric(x.dtype), x.quantization)
+
+
+@dataclass(frozen=True)
+class ReduceDescriptor(Reduction):
+    """Combines the elements along `axes`, which are all of them by default. `any` and `all` take bool.
+
+    Integers wrap, and `max` and `min` keep NaN. Over no elements, `sum` is 0, `prod` is 1, and `max` and
+    `min` are the least and greatest values of the input's type.
+    """
+
+    operation: Literal["sum", "prod", "max", "min", "any", "all"]
+    axes: int | Shape | None = None
+    keep_dims: bool = False
+    rescaling = Rescaling.REQUIRED
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        (require_bool if self.operation in ("any", "all") else _require_numbers)(x)
+        return TensorInfo(self.output_shape(x), asymmetric(x.dtype), x.quantization)
+
+
+@dataclass(frozen=True)
+class ArgMinMaxDescriptor(Descriptor):
+    """The index of the greatest or least element along `axis`. Of equals, it is the first or the `last`.
+
+    NaN beats every number, as in NumPy.
+    """
+
+    function: Literal["max", "min"]
+    axis: int = -1
+    keep_dims: bool = False
+    dtype: DataType = DataType.INT32
+    last: bool = False
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        axis = normalize_axis(self.axis, x.rank)
+        require(x.shape[axis], f"axis {axis} of {x.shape} is empty")
+        require(self.dtype.is_integer, f"the output must be int32 or int64, got {self.dtype}")
+        return TensorInfo((*x.shape[:axis], *[1] * self.keep_dims, *x.shape[axis + 1 :]), self.dtype)
+
+    def before_transpose(self, permutation: Shape) -> Self | None:
+        return self.replace(axis=permutation[self.axis]) if self.keep_dims else None
+
+
+@dataclass(frozen=True)
+class CumulativeSumDescriptor(Descriptor):
+    """Running sums along `axis`: without the element itself if `exclusive`, from the end if `reverse`."""
+
+    axis: int = -1
+    exclusive: bool = False
+    reverse: bool = False
+    rescaling = Rescaling.REQUIRED
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        _require_numbers(x)
+        normalize_axis(self.axis, x.rank)
+        return TensorInfo(x.shape, asymmetric(x.dtype), x.quantization)
+
+    def before_transpose(self, permutation: Shape) -> Self:
+        return self.replace(axis=permutation[self.axis])
+
+
+def _require_numbers(x: TensorInfo) -> None:
+    require(x.dtype is not DataType.BOOL, "the input must hold numbers, got bool")
+    require_plain_integers(x)

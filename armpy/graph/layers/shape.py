@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from armpy.graph.builder import GraphBuilder
 from armpy.graph.checks import normalize_axes, normalize_axis, require
@@ -41,6 +42,22 @@ class SqueezeDescriptor(Descriptor):
 
 
 @dataclass(frozen=True)
+class ExpandDimsDescriptor(Descriptor):
+    """Inserts axes of size one, at these positions of the output."""
+
+    axes: int | Shape
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        rank = x.rank + (1 if isinstance(self.axes, int) else len(self.axes))
+        axes, sizes = normalize_axes(self.axes, rank), iter(x.shape)
+        require(x.rank + len(axes) == rank, f"the axes must be distinct, got {self.axes}")
+        return x.with_shape(1 if axis in axes else next(sizes) for axis in range(rank))
+
+    def decompose(self, graph: GraphBuilder, layer: Layer) -> Tensor:
+        return reshape(graph, layer.inputs[0], layer.output.shape)
+
+
+@dataclass(frozen=True)
 class TransposeDescriptor(Descriptor):
     """Output axis `i` is input axis `permutation[i]`, as in NumPy."""
 
@@ -64,3 +81,8 @@ def reshape(graph: GraphBuilder, x: Tensor, shape: Shape) -> Tensor:
 
 def transpose(graph: GraphBuilder, x: Tensor, permutation: Shape) -> Tensor:
     return x if list(permutation) == sorted(permutation) else graph.add(TransposeDescriptor(permutation), x)
+
+
+def untransposed(values: tuple[Any, ...], permutation: Shape) -> tuple[Any, ...]:
+    """From a value for each axis of a transpose's output, those for the axes of its input."""
+    return tuple(values[permutation.index(axis)] for axis in range(len(permutation)))

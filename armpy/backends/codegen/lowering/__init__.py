@@ -11,6 +11,7 @@ from armpy.backends.codegen.lowering import (  # noqa: F401 (each module enters 
     movement,
     normalization,
     pooling,
+    recurrent,
     reduction,
 )
 from armpy.backends.codegen.lowering.context import Lowering, LoweringTable, Operand, lowers

@@ -54,11 +54,11 @@ def convolve(
     """A channels-last convolution of any rank, with weights of shape (filters, *taps, channels / groups)."""
     filters, depth = weights.shape[0], weights.shape[-1]
     groups = x.shape[-1] // depth
-    values, sums = _values(weights.view), np.zeros(filters) if bias is None else _values(bias.view)
+    values, sums = values_of(weights.view), np.zeros(filters) if bias is None else values_of(bias.view)
     if values is None or sums is None or len(window) != 2 or (depth > 1 and groups > _MOST_GROUPS):
         return _convolve_in_a_loop(program, y, x, weights, bias, window)
     if x.info.quantization and (
-        x.view.dtype.itemsize > 1 or not _sums_fit_int32(values, weights.info.zero_point, sums)
+        x.view.dtype.itemsize > 1 or not sums_fit_int32(values, weights.info.zero_point, sums)
     ):
         return _convolve_in_a_loop(program, y, x, weights, bias, window)
     sums = sums.astype(np.int32 if x.info.quantization else np.float32)
@@ -119,14 +119,14 @@ def _convolve_in_a_loop(
     program.store(output, value, range(-inner, 0), x.shape)
 
 
-def _values(view: View) -> Array | None:
+def values_of(view: View) -> Array | None:
     if (flat := view.buffer.value) is None:
         return None
     strides = [stride * flat.itemsize for stride in view.strides]
     return np.ndarray(view.shape, flat.dtype, flat.view(np.uint8), view.offset * flat.itemsize, strides)
 
 
-def _sums_fit_int32(weights: Array, zero_point: int, bias: Array) -> bool:
+def sums_fit_int32(weights: Array, zero_point: int, bias: Array) -> bool:
     room = 2**31 - 1 - np.abs(bias.astype(np.float64))
     if 255 * 255 * math.prod(weights.shape[1:]) <= room.min():
         return True
