@@ -8,11 +8,13 @@ from armpy.backends.api import Workload as Workload
 from armpy.backends.api import WorkloadFactory as WorkloadFactory
 from armpy.backends.hookspecs import hookimpl as hookimpl
 from armpy.backends.layerwise import LayerwiseBackend as LayerwiseBackend
+from armpy.backends.registry import register as register
 from armpy.errors import *  # noqa: F403
 from armpy.graph import *  # noqa: F403
 from armpy.graph.layers import *  # noqa: F403
 from armpy.loading import load as load
 from armpy.loading import parse as parse
+from armpy.loading import save as save
 from armpy.optimizer import OptimizedNetwork as OptimizedNetwork
 from armpy.optimizer import optimize as optimize
 from armpy.runtime import LoadedNetwork as LoadedNetwork

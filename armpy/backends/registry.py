@@ -1,32 +1,220 @@
-"""Finds backends by name."""
+"""What plugins provide: backends, layer types and converters. The built-in backends are plugins too.
 
+Installed plugins are looked for only when something is not built in, because the search is slow.
+"""
+
+import contextlib
 import functools
 import importlib
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import pluggy
 
 from armpy.backends import hookspecs
-from armpy.backends.api import Backend
+from armpy.backends.api import API_VERSION, Backend
+from armpy.backends.layerwise import LayerFunction
 from armpy.errors import BackendError
+from armpy.graph import Descriptor, layers
 
-BUILT_IN = ("ref", "cpu")
-
-
-@functools.cache
-def _backends() -> dict[str, Backend]:
-    manager = pluggy.PluginManager("armpy")
-    manager.add_hookspecs(hookspecs)
-    for name in BUILT_IN:
-        manager.register(importlib.import_module(f"armpy.backends.{name}"))
-    return {backend.id: backend for group in manager.hook.armpy_backends() for backend in group}
+BUILT_IN = ("ref", "cpu", "cl")
+ENTRY_POINT_GROUP = "armpy"
 
 
-def backend_ids() -> list[str]:
-    return sorted(_backends())
+class PluginLayer(NamedTuple):
+    descriptor_type: type[Descriptor]
+    function: LayerFunction
+
+
+class InstalledPlugin(NamedTuple):
+    name: str  # that of the entry point
+    package: str
+    version: str
+    backends: tuple[str, ...] = ()
+    error: BaseException | None = None  # why it failed to load
+
+    @property
+    def failure(self) -> str | None:
+        if self.error is None:
+            return None
+        return f"the plugin {self.name!r} failed to load: {type(self.error).__name__}: {self.error}"
+
+
+_backends: dict[str, Backend] = {}
+_layers: dict[str, PluginLayer] = {}
+_converters: dict[str, Callable[..., Any]] = {}
+_installed: list[InstalledPlugin] = []
+_searched = threading.Event()
+_lock = threading.RLock()
+
+
+class Registration(contextlib.AbstractContextManager["Registration"]):
+    """What one plugin added. `undo`, or the end of a `with` block, takes it out again."""
+
+    def __init__(self) -> None:
+        self._entries: list[tuple[dict[str, Any], str]] = []
+
+    @property
+    def backends(self) -> tuple[str, ...]:
+        return tuple(name for table, name in self._entries if table is _backends)
+
+    def undo(self) -> None:
+        with _lock:
+            while self._entries:
+                table, name = self._entries.pop()
+                del table[name]
+
+    def __exit__(self, *exception: object) -> None:
+        self.undo()
+
+    def _add(
+        self, table: dict[str, Any], kind: str, name: str, value: Any, taken: Iterable[str] = ()
+    ) -> None:
+        if name in table or name in taken:
+            raise BackendError(f"there is already a {kind} named {name!r}")
+        table[name] = value
+        self._entries.append((table, name))
+
+
+def register(plugin: object) -> Registration:
+    """Add a backend, or a module or object with hooks, for this process. A faulty plugin adds nothing."""
+    with _lock:
+        _load_entry_points()
+        return _register(plugin, reserved_ids=BUILT_IN)
 
 
 def find_backend(name: str) -> Backend:
     """The backend of this name, whether or not this machine can run it."""
-    if name not in _backends():
-        raise BackendError(f"unknown backend {name!r}; the known ones are {', '.join(backend_ids())}")
-    return _backends()[name]
+    with _lock:
+        if name in BUILT_IN:
+            _load_built_in(name)
+        elif name not in _backends:
+            _load_entry_points()
+        if name in _backends:
+            return _backends[name]
+    failed = [plugin for plugin in _installed if plugin.error]
+    for plugin in failed:
+        if plugin.name == name:
+            raise BackendError(plugin.failure) from plugin.error
+    known = f"unknown backend {name!r}; the known ones are {', '.join(backend_ids())}"
+    raise BackendError("; ".join([known, *(str(plugin.failure) for plugin in failed)]))
+
+
+def backend_ids() -> list[str]:
+    with _lock:
+        _load_entry_points()
+        return sorted({*BUILT_IN, *_backends})
+
+
+def plugin_layers() -> Mapping[str, PluginLayer]:
+    """The layer types that plugins add, by `type_name`."""
+    with _lock:
+        _load_entry_points()
+        return dict(_layers)
+
+
+def tflite_converters() -> Mapping[str, Callable[..., Any]]:
+    """The converters that plugins add, by the name of the custom operator."""
+    with _lock:
+        _load_entry_points()
+        return dict(_converters)
+
+
+def descriptor_types() -> Mapping[str, type[Descriptor]]:
+    """Every layer type, built in or not, by `type_name`."""
+    return {name: layer.descriptor_type for name, layer in plugin_layers().items()} | _built_in_types()
+
+
+def installed_plugins() -> list[InstalledPlugin]:
+    with _lock:
+        _load_entry_points()
+        return list(_installed)
+
+
+@functools.cache
+def _load_built_in(name: str) -> None:
+    _register(importlib.import_module(f"armpy.backends.{name}"), reserved_ids=())
+
+
+def _load_entry_points() -> None:
+    if _searched.is_set():
+        return
+    _searched.set()  # first, since a plugin may itself look up a backend as it is imported
+    from importlib.metadata import entry_points
+
+    for entry_point in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
+        package = entry_point.dist
+        plugin = InstalledPlugin(
+            entry_point.name, *((package.name, package.version) if package else ("", ""))
+        )
+        try:
+            registration = _register(entry_point.load(), reserved_ids=BUILT_IN)
+        except (Exception, SystemExit) as error:
+            _installed.append(plugin._replace(error=error))
+        else:
+            _installed.append(plugin._replace(backends=registration.backends))
+
+
+def _register(plugin: object, reserved_ids: Iterable[str]) -> Registration:
+    answers = {"armpy_backends": [plugin]} if isinstance(plugin, Backend) else _call_hooks(plugin)
+    registration = Registration()
+    with contextlib.ExitStack() as on_failure:
+        on_failure.push(registration)
+        for backend in _expect(answers, "armpy_backends", Iterable, "a list of backends"):
+            _check_backend(backend)
+            registration._add(_backends, "backend", backend.id, backend, reserved_ids)
+        for kind, function in _expect(answers, "armpy_layers", Mapping, "a dict of functions").items():
+            if not (isinstance(kind, type) and issubclass(kind, Descriptor)):
+                raise BackendError(f"a layer type is a subclass of armpy.Descriptor, got {kind!r}")
+            entry = PluginLayer(kind, function)
+            registration._add(_layers, "layer type", kind.type_name(), entry, _built_in_types())
+        for name, converter in _expect(answers, "armpy_tflite_converters", Mapping, "a dict").items():
+            registration._add(_converters, "TFLite converter", name, converter)
+        on_failure.pop_all()
+    return registration
+
+
+def _call_hooks(plugin: object) -> dict[str, Any]:
+    """Each hook's answer. A manager for each plugin keeps one plugin's faults from the others."""
+    manager = pluggy.PluginManager("armpy")
+    manager.add_hookspecs(hookspecs)
+    known = sorted(vars(manager.hook))
+    try:
+        manager.register(plugin)
+    except pluggy.PluginValidationError as error:
+        raise BackendError(str(error)) from None
+    marked = {caller.name: caller for caller in manager.get_hookcallers(plugin) or ()}
+    if unknown := sorted(marked.keys() - known):
+        raise BackendError(f"there is no hook named {unknown[0]!r}; the hooks are {', '.join(known)}")
+    if unmarked := [name for name in known if hasattr(plugin, name) and name not in marked]:
+        raise BackendError(f"the hook {unmarked[0]!r} must be marked with @armpy.hookimpl")
+    if not marked:
+        raise BackendError(
+            f"{plugin!r} is not a Backend instance, and has none of the hooks {', '.join(known)}"
+        )
+    return {name: next(iter(caller()), None) for name, caller in marked.items()}
+
+
+def _expect(answers: Mapping[str, Any], hook: str, kind: type, description: str) -> Any:
+    if not isinstance(answer := answers.get(hook, {}), kind):
+        raise BackendError(f"{hook} must return {description}, got {answer!r}")
+    return answer
+
+
+def _check_backend(backend: object) -> None:
+    if not isinstance(backend, Backend):
+        raise BackendError(f"a backend is an instance of armpy.Backend, got {backend!r}")
+    name = getattr(backend, "id", None)
+    # The optimizer names a device's memory after its backend, and the shared memory "host".
+    if not isinstance(name, str) or name in ("", "host"):
+        raise BackendError(f"{type(backend).__name__} needs a name other than 'host' as its id, got {name!r}")
+    if backend.api_version != API_VERSION:
+        raise BackendError(
+            f"backend {name!r} is written for API version {backend.api_version}, "
+            f"but this armpy has version {API_VERSION}"
+        )
+
+
+def _built_in_types() -> dict[str, type[Descriptor]]:
+    return {kind.type_name(): kind for kind in (getattr(layers, name) for name in layers.__all__)}
