@@ -7,8 +7,8 @@ import contextlib
 import functools
 import importlib
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import pluggy
 
@@ -21,10 +21,8 @@ from armpy.graph import Descriptor, layers
 BUILT_IN = ("ref", "cpu", "cl")
 ENTRY_POINT_GROUP = "armpy"
 
-
-class PluginLayer(NamedTuple):
-    descriptor_type: type[Descriptor]
-    function: LayerFunction
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 class InstalledPlugin(NamedTuple):
@@ -42,18 +40,41 @@ class InstalledPlugin(NamedTuple):
 
 
 _backends: dict[str, Backend] = {}
-_layers: dict[str, PluginLayer] = {}
+_layer_types: dict[str, type[Descriptor]] = {}
+_layer_functions: dict[type[Descriptor], LayerFunction] = {}
 _converters: dict[str, Callable[..., Any]] = {}
 _installed: list[InstalledPlugin] = []
 _searched = threading.Event()
 _lock = threading.RLock()
 
 
+class _Provided(Mapping[K, V]):
+    """A live view of what plugins provide. Reading it starts the search for them."""
+
+    def __init__(self, table: dict[K, V]) -> None:
+        self._table = table
+
+    def __getitem__(self, key: K) -> V:
+        _load_entry_points()
+        return self._table[key]
+
+    def __iter__(self) -> Iterator[K]:
+        _load_entry_points()
+        return iter(self._table.copy())
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+
+LAYER_FUNCTIONS = _Provided(_layer_functions)
+TFLITE_CONVERTERS = _Provided(_converters)
+
+
 class Registration(contextlib.AbstractContextManager["Registration"]):
     """What one plugin added. `undo`, or the end of a `with` block, takes it out again."""
 
     def __init__(self) -> None:
-        self._entries: list[tuple[dict[str, Any], str]] = []
+        self._entries: list[tuple[dict[Any, Any], Any]] = []
 
     @property
     def backends(self) -> tuple[str, ...]:
@@ -68,9 +89,7 @@ class Registration(contextlib.AbstractContextManager["Registration"]):
     def __exit__(self, *exception: object) -> None:
         self.undo()
 
-    def _add(
-        self, table: dict[str, Any], kind: str, name: str, value: Any, taken: Iterable[str] = ()
-    ) -> None:
+    def _add(self, table: dict[K, V], kind: str, name: K, value: V, taken: Iterable[str] = ()) -> None:
         if name in table or name in taken:
             raise BackendError(f"there is already a {kind} named {name!r}")
         table[name] = value
@@ -102,34 +121,17 @@ def find_backend(name: str) -> Backend:
 
 
 def backend_ids() -> list[str]:
-    with _lock:
-        _load_entry_points()
-        return sorted({*BUILT_IN, *_backends})
-
-
-def plugin_layers() -> Mapping[str, PluginLayer]:
-    """The layer types that plugins add, by `type_name`."""
-    with _lock:
-        _load_entry_points()
-        return dict(_layers)
-
-
-def tflite_converters() -> Mapping[str, Callable[..., Any]]:
-    """The converters that plugins add, by the name of the custom operator."""
-    with _lock:
-        _load_entry_points()
-        return dict(_converters)
+    return sorted({*BUILT_IN, *_Provided(_backends)})
 
 
 def descriptor_types() -> Mapping[str, type[Descriptor]]:
     """Every layer type, built in or not, by `type_name`."""
-    return {name: layer.descriptor_type for name, layer in plugin_layers().items()} | _built_in_types()
+    return {**_Provided(_layer_types), **_built_in_types()}
 
 
 def installed_plugins() -> list[InstalledPlugin]:
-    with _lock:
-        _load_entry_points()
-        return list(_installed)
+    _load_entry_points()
+    return list(_installed)
 
 
 @functools.cache
@@ -138,9 +140,13 @@ def _load_built_in(name: str) -> None:
 
 
 def _load_entry_points() -> None:
-    if _searched.is_set():
-        return
-    _searched.set()  # first, since a plugin may itself look up a backend as it is imported
+    with _lock:
+        if not _searched.is_set():
+            _searched.set()  # first, since a plugin may itself look up a backend as it is imported
+            _search()
+
+
+def _search() -> None:
     from importlib.metadata import entry_points
 
     for entry_point in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
@@ -167,8 +173,8 @@ def _register(plugin: object, reserved_ids: Iterable[str]) -> Registration:
         for kind, function in _expect(answers, "armpy_layers", Mapping, "a dict of functions").items():
             if not (isinstance(kind, type) and issubclass(kind, Descriptor)):
                 raise BackendError(f"a layer type is a subclass of armpy.Descriptor, got {kind!r}")
-            entry = PluginLayer(kind, function)
-            registration._add(_layers, "layer type", kind.type_name(), entry, _built_in_types())
+            registration._add(_layer_types, "layer type", kind.type_name(), kind, _built_in_types())
+            registration._add(_layer_functions, "layer type", kind, function)
         for name, converter in _expect(answers, "armpy_tflite_converters", Mapping, "a dict").items():
             registration._add(_converters, "TFLite converter", name, converter)
         on_failure.pop_all()
