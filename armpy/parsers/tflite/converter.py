@@ -1,0 +1,203 @@
+"""What a converter sees of an operator, and the table of the built-in converters."""
+
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any, TypeAlias, TypeVar
+
+import tflite
+
+from armpy.errors import ParseError, UnsupportedError
+from armpy.graph import (
+    Array,
+    DataType,
+    Descriptor,
+    Operand,
+    Quantization,
+    Rescaling,
+    Shape,
+    Tensor,
+    TensorInfo,
+    layers,
+)
+from armpy.parsers.tflite.reader import OperatorRecord, enum_name
+from armpy.parsers.tflite.scope import Scope
+from armpy.parsers.tflite.tensors import tensor_info
+
+_ABSENT = -1
+
+
+class Operator:
+    """One operator of a TFLite file. Its converter adds layers, and returns a tensor for each output.
+
+    The parser then checks those against the shapes and types in the file, and gives them the file's
+    quantization without changing their stored values.
+    """
+
+    def __init__(self, scope: Scope, record: OperatorRecord) -> None:
+        if not record.outputs:
+            raise ParseError("it has no outputs")
+        self.scope, self.record = scope, record
+        self.code = record.code
+        self.name = scope.name(record.outputs[0])
+        self.outputs = tuple(tensor_info(scope.file.tensor(index)) for index in record.outputs)
+        """What the file declares. The shapes may be absent, or from before `input_shapes`."""
+        self.output = self.outputs[0]
+        self._steps = 0
+
+    @property
+    def input_count(self) -> int:
+        return len(self.record.inputs)
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return [self.input(position) for position in range(self.input_count)]
+
+    def input(self, position: int, *, keep_scale: bool = False) -> Tensor:
+        """An int32 or int64 tensor loses any scale that the file gives it, unless `keep_scale`."""
+        if not self.has_input(position):
+            raise ParseError(f"it lacks input {position}")
+        tensor = self.scope.value(self.record.inputs[position])
+        return self.relabel(tensor, None) if tensor.dtype.is_integer and not keep_scale else tensor
+
+    def has_input(self, position: int) -> bool:
+        return position < self.input_count and self.record.inputs[position] != _ABSENT
+
+    def optional(self, position: int) -> Tensor | None:
+        return self.input(position) if self.has_input(position) else None
+
+    def unscaled_input(self, position: int) -> Tensor:
+        """An input's stored values under the output's quantization, for operators that never rescale."""
+        x = self.input(position)
+        return self.relabel(x, self.output.quantization) if x.dtype.is_quantized else x
+
+    def constant(self, position: int) -> Array:
+        """The values of an input that must be known at load: a constant, or arithmetic on shapes."""
+        tensor = self.input(position)
+        if tensor.value is None:
+            raise UnsupportedError(
+                f"input {position} ({tensor.name!r}) is computed at run time, and must be a constant: "
+                "data-dependent shapes and parameters are not supported"
+            )
+        return tensor.value
+
+    def integers(self, position: int, count: int | None = None) -> Shape:
+        """A constant input as a flat tuple, of `count` elements if that is given."""
+        values = self.constant(position)
+        if values.dtype.kind not in "iu" or count not in (None, values.size):
+            expected = "integers" if count is None else f"{count} integers"
+            raise ParseError(f"input {position} must hold {expected}, got {self.input(position).info}")
+        return tuple(values.ravel().tolist())
+
+    def pairs(self, position: int) -> tuple[tuple[int, int], ...]:
+        """A constant input of shape (n, 2)."""
+        values = self.integers(position)
+        if self.input(position).shape[1:] != (2,):
+            raise ParseError(f"input {position} must have shape (n, 2), got {self.input(position).info}")
+        return tuple(zip(values[::2], values[1::2], strict=True))
+
+    def dequantized(self, weights: Tensor) -> Tensor:
+        """The 8-bit weights of a float operator as floats. Other tensors are returned as they are."""
+        if not weights.dtype.is_quantized:
+            return weights
+        if weights.info.zero_point:
+            raise UnsupportedError(f"the weights of a float operator must have zero point 0, got {weights}")
+        if weights.dtype.dtype == "uint8":  # early converters stored signed weights under this type
+            signed = self.step(layers.CastDescriptor(DataType.QASYMMS8), weights)
+            weights = self.relabel(signed, weights.info.quantization)
+        return self.step(layers.DequantizeDescriptor(), weights)
+
+    @property
+    def intermediates(self) -> list[TensorInfo]:
+        """The tensors that hold the quantization of an operator's inner results."""
+        file = self.scope.file
+        return [tensor_info(file.tensor(index)) for index in file.intermediates(self.record)]
+
+    def options(self, kind: type) -> SimpleNamespace:
+        """The fields of a table such as `tflite.Conv2DOptions`, under the schema's names (`stride_w`)."""
+        return self.scope.file.options(self.record, kind)
+
+    @property
+    def custom_options(self) -> bytes:
+        return self.scope.file.custom_options(self.record)
+
+    def flexbuffer(self) -> dict[str, Any]:
+        """The custom options as the FlexBuffers map that converters write for an operator's attributes."""
+        from flatbuffers import flexbuffers
+
+        data = self.custom_options
+        try:
+            options = flexbuffers.Loads(data) if data else {}
+        except Exception:  # the library checks nothing, and fails in many ways
+            options = None
+        if not isinstance(options, dict):
+            raise ParseError("its custom options are not a FlexBuffers map")
+        return options
+
+    def add(self, descriptor: Descriptor, *inputs: Operand, output: int = 0) -> Tensor:
+        """Add the layer that gives an output, with that tensor's name and quantization."""
+        return self.add_many(descriptor, *inputs, output=output)[0]
+
+    def add_many(self, descriptor: Descriptor, *inputs: Operand, output: int = 0) -> tuple[Tensor, ...]:
+        """As `add`, and return all the layer's outputs."""
+        declared, name = self.outputs[output], self.scope.name(self.record.outputs[output])
+        rescales = descriptor.rescaling is not Rescaling.NEVER and declared.dtype.is_quantized
+        quantization = declared.quantization if rescales else None
+        return self.scope.network.add_layer(descriptor, *inputs, name=name, quantization=quantization)
+
+    def step(
+        self, descriptor: Descriptor, *inputs: Operand, quantization: Quantization | None = None
+    ) -> Tensor:
+        """Add a layer on the way to the output."""
+        self._steps += 1
+        name = f"{self.name}/{descriptor.type_name()}_{self._steps}"
+        return self.scope.network.add_layer(descriptor, *inputs, name=name, quantization=quantization)[0]
+
+    def relabel(self, x: Tensor, quantization: Quantization | None) -> Tensor:
+        """The same stored values under another quantization."""
+        if x.info.quantization == quantization:
+            return x
+        if x.is_constant:
+            return Tensor(x.info.with_quantization(quantization), x.name, x.value)
+        return self.step(layers.ReinterpretDescriptor(x.dtype, quantization), x)
+
+    def update(self, position: int, value: Tensor) -> None:
+        """Write a variable input. Later operators see `value`, and so does the next run."""
+        variable, index = self.input(position), self.record.inputs[position]
+        if index not in self.scope.states:
+            raise ParseError(f"input {position} ({variable.name!r}) must be a variable")
+        self.scope.values[index] = value
+
+
+Converter: TypeAlias = Callable[[Operator], Tensor | Sequence[Tensor]]
+C = TypeVar("C", bound=Converter)
+CONVERTERS: dict[str, Converter] = {}
+CUSTOM_CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*codes: str, custom: bool = False) -> Callable[[C], C]:
+    """Enter the converter of built-in operators, by their names in the schema, or of custom ones."""
+
+    def enter(converter: C) -> C:
+        (CUSTOM_CONVERTERS if custom else CONVERTERS).update(dict.fromkeys(codes, converter))
+        return converter
+
+    return enter
+
+
+def choice(option: str, enum: type, value: int, *supported: str) -> Any:
+    """An enumerated option's name in lower case, or None for NONE."""
+    name = enum_name(enum, value)
+    if name not in supported:
+        raise UnsupportedError(f"the option {option}={name} is not supported")
+    return None if name == "NONE" else name.lower()
+
+
+def fused_activation(options: SimpleNamespace, *supported: str) -> Any:
+    """The `activation` of a descriptor. `supported` replaces the clamps that most operators can fuse."""
+    supported = supported or ("NONE", "RELU", "RELU6", "RELU_N1_TO_1")
+    value = options.fused_activation_function
+    return choice("fused_activation_function", tflite.ActivationFunctionType, value, *supported)
+
+
+def padding(options: SimpleNamespace) -> Any:
+    return choice("padding", tflite.Padding, options.padding, "SAME", "VALID")

@@ -1,0 +1,276 @@
+"""The flatbuffer as plain records. The generated accessors check nothing, so every read happens here."""
+
+import functools
+import re
+import struct
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import numpy as np
+import tflite
+from flatbuffers.number_types import Int32Flags
+
+from armpy.errors import ParseError, UnsupportedError
+from armpy.graph import Array, Shape
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+SCHEMA_VERSION = 3
+_EMPTY_TABLE = struct.pack("<IHHi", 8, 4, 4, 4)  # a root offset, a list of no fields, and the table
+_OVERRUNS = (struct.error, TypeError, ValueError, IndexError, OverflowError)
+_EXTERNAL_BUFFER_FIELD = 10  # of a tensor; newer than the `tflite` package
+
+
+def enum_name(enum: type, value: int) -> str:
+    return next((name for name, member in vars(enum).items() if member == value), f"number {value}")
+
+
+def reads_file(function: Callable[P, R]) -> Callable[P, R]:
+    """Turn what the accessors raise for an offset or a length that leaves the file into a `ParseError`."""
+
+    @functools.wraps(function)
+    def checked(*arguments: P.args, **keywords: P.kwargs) -> R:
+        try:
+            return function(*arguments, **keywords)
+        except _OVERRUNS:
+            raise ParseError("the TFLite file is cut short or damaged: an offset points outside it") from None
+
+    return checked
+
+
+class SparseAxis(NamedTuple):
+    size: int  # of a dense axis
+    segments: Array | None  # these two are a compressed axis, as in a CSR matrix
+    indices: Array | None
+
+
+class Sparsity(NamedTuple):
+    order: Shape
+    blocked: Shape
+    axes: tuple[SparseAxis, ...]
+
+
+class TensorRecord(NamedTuple):
+    name: str
+    shape: Shape
+    type: int
+    scales: Array
+    zero_points: Array
+    quantized_axis: int
+    data: Array  # bytes
+    sparsity: Sparsity | None
+    is_variable: bool
+
+
+class OperatorRecord(NamedTuple):
+    code: str
+    is_custom: bool
+    inputs: Shape
+    outputs: Shape
+    table: Any
+
+
+class Signature(NamedTuple):
+    subgraph: int
+    inputs: list[tuple[str, int]]
+    outputs: list[tuple[str, int]]
+
+
+class ModelFile:
+    """The subgraph of one signature. Tensors are read on demand, so unused ones cost nothing."""
+
+    @reads_file
+    def __init__(self, data: bytes, signature: str | None) -> None:
+        if not tflite.Model.ModelBufferHasIdentifier(data, 0):
+            raise ParseError("not a TFLite model: it lacks the identifier 'TFL3'")
+        self.data = data
+        self._allowance = 16 * len(data)
+        self._model = model = tflite.Model.GetRootAs(data)
+        if model.Version() != SCHEMA_VERSION:
+            raise UnsupportedError(f"expected TFLite schema version {SCHEMA_VERSION}, got {model.Version()}")
+        self.signature = self._choose(
+            dict(map(self._signature, self._each(model, "SignatureDefs"))), signature
+        )
+        _check_index("subgraph", self.signature.subgraph, model.SubgraphsLength())
+        self._graph = graph = model.Subgraphs(self.signature.subgraph)
+        self._tensor_count, self._buffer_count = graph.TensorsLength(), model.BuffersLength()
+        self._tensors: dict[int, TensorRecord] = {}
+        self._codes = [self._code(table) for table in self._each(model, "OperatorCodes")]
+        self.inputs, self.outputs = self._list(graph.InputsAsNumpy()), self._list(graph.OutputsAsNumpy())
+        self.operators = [self._operator(table) for table in self._each(graph, "Operators")]
+
+    def tensor(self, index: int) -> TensorRecord:
+        if index not in self._tensors:
+            _check_index("tensor", index, self._tensor_count)
+            self._tensors[index] = self._tensor(index)
+        return self._tensors[index]
+
+    @reads_file
+    def is_dynamic(self, index: int) -> bool:
+        """Whether a tensor's shape is only a placeholder."""
+        return -1 in self._list(self._graph.Tensors(index).ShapeSignatureAsNumpy())
+
+    @reads_file
+    def options(self, operator: OperatorRecord, kind: type[Any]) -> SimpleNamespace:
+        """As in LiteRT, a missing table, or one of another kind, stands for the defaults."""
+        options = kind.GetRootAs(_EMPTY_TABLE)
+        if operator.table.BuiltinOptionsType() == getattr(tflite.BuiltinOptions, kind.__name__) and (
+            table := operator.table.BuiltinOptions()
+        ):
+            options.Init(self.data, table.Pos)
+        fields = {name: read(options) for name, read in _accessors(kind).items()}
+        for name in fields.keys() & {"new_shape", "squeeze_dims"}:
+            fields[name] = self._list(fields[name])
+        if kind is tflite.FullyConnectedOptions and _has_field(options, len(fields)):
+            raise UnsupportedError("the option quant_spec is not supported")
+        return SimpleNamespace(**fields)
+
+    @reads_file
+    def custom_options(self, operator: OperatorRecord) -> bytes:
+        table = operator.table
+        outside = self._outside(table.LargeCustomOptionsOffset(), table.LargeCustomOptionsSize)
+        options = _array(table.CustomOptionsAsNumpy()) if outside is None else outside
+        self._spend(options.size)
+        return options.tobytes()
+
+    @reads_file
+    def intermediates(self, operator: OperatorRecord) -> Shape:
+        return self._list(operator.table.IntermediatesAsNumpy())
+
+    @staticmethod
+    def _choose(signatures: dict[str, Signature], name: str | None) -> Signature:
+        if name is None:
+            return next((item for item in signatures.values() if item.subgraph == 0), Signature(0, [], []))
+        if not isinstance(name, str) or name not in signatures:
+            raise ParseError(f"the model has no signature {name!r}; it has {list(signatures) or 'none'}")
+        return signatures[name]
+
+    def _signature(self, table: Any) -> tuple[str, Signature]:
+        inputs, outputs = (
+            [(self._text(entry.Name()), entry.TensorIndex()) for entry in self._each(table, side)]
+            for side in ("Inputs", "Outputs")
+        )
+        return self._text(table.SignatureKey()), Signature(table.SubgraphIndex(), inputs, outputs)
+
+    def _code(self, table: Any) -> tuple[str, bool]:
+        # The package's BuiltinCode() prefers the old byte, which some writers leave at zero.
+        wide = table._tab.GetSlot(_slot(3), 0, Int32Flags)
+        code = max(wide, table.DeprecatedBuiltinCode())
+        if code == tflite.BuiltinOperator.CUSTOM:
+            return self._text(table.CustomCode()), True
+        return tflite.BUILTIN_OPCODE2NAME.get(code, f"builtin operator {code}"), False
+
+    def _operator(self, table: Any) -> OperatorRecord:
+        _check_index("operator code", index := table.OpcodeIndex(), len(self._codes))
+        inputs, outputs = self._list(table.InputsAsNumpy()), self._list(table.OutputsAsNumpy())
+        return OperatorRecord(*self._codes[index], inputs, outputs, table)
+
+    @reads_file
+    def _tensor(self, index: int) -> TensorRecord:
+        table = self._graph.Tensors(index)
+        name = self._text(table.Name()) or f"tensor_{index}"
+        scales, zero_points, axis = _NOTHING, _NOTHING, 0
+        if quantization := table.Quantization():
+            if kind := quantization.DetailsType():
+                scheme = {1: "custom", 2: "blockwise", 3: "multi-axis"}.get(kind, "unknown")
+                raise UnsupportedError(f"tensor {name!r} has {scheme} quantization, which is not supported")
+            scales, zero_points = _array(quantization.ScaleAsNumpy()), _array(quantization.ZeroPointAsNumpy())
+            axis = quantization.QuantizedDimension() if scales.size > 1 else 0
+            self._spend(scales.size + zero_points.size)
+        data, sparsity = self._buffer(table.Buffer()), None
+        if data.size:
+            sparsity = self._sparsity(table.Sparsity())
+        elif _has_field(table, _EXTERNAL_BUFFER_FIELD):
+            raise UnsupportedError(f"tensor {name!r} is stored in another file, which is not supported")
+        shape = self._list(table.ShapeAsNumpy())
+        return TensorRecord(
+            name, shape, table.Type(), scales, zero_points, axis, data, sparsity, table.IsVariable()
+        )
+
+    def _buffer(self, index: int) -> Array:
+        if index == 0:
+            return _NOTHING
+        _check_index("buffer", index, self._buffer_count)
+        table = self._model.Buffers(index)
+        data = _array(table.DataAsNumpy())
+        outside = None if data.size else self._outside(table.Offset(), table.Size)
+        return data if outside is None else outside
+
+    def _outside(self, offset: int, size: Callable[[], int]) -> Array | None:
+        """Bytes that follow the flatbuffer. The offsets 0 and 1 mean that there are none."""
+        return np.frombuffer(self.data, np.uint8, size(), offset) if offset > 1 else None
+
+    def _sparsity(self, table: Any) -> Sparsity | None:
+        if table is None:
+            return None
+        axes = tuple(
+            SparseAxis(axis.DenseSize(), None, None)
+            if axis.Format() == tflite.DimensionType.DENSE
+            else SparseAxis(
+                0,
+                self._index_vector(axis.ArraySegmentsType(), axis.ArraySegments()),
+                self._index_vector(axis.ArrayIndicesType(), axis.ArrayIndices()),
+            )
+            for axis in self._each(table, "DimMetadata")
+        )
+        return Sparsity(self._list(table.TraversalOrderAsNumpy()), self._list(table.BlockMapAsNumpy()), axes)
+
+    def _index_vector(self, kind: int, table: Any) -> Array:
+        if table is None or not 1 <= kind <= 3:
+            raise ParseError("a sparse tensor lacks its indices")
+        vector = (tflite.Int32Vector, tflite.Uint16Vector, tflite.Uint8Vector)[kind - 1]()
+        vector.Init(self.data, table.Pos)
+        return _array(vector.ValuesAsNumpy())
+
+    def _each(self, table: Any, field: str) -> list[Any]:
+        count = getattr(table, f"{field}Length")()
+        self._spend(4 * count)
+        return list(map(getattr(table, field), range(count)))
+
+    def _list(self, vector: Array | int) -> Shape:
+        array = _array(vector)
+        self._spend(array.size)
+        return tuple(array.tolist())
+
+    def _text(self, text: bytes | None) -> str:
+        self._spend(len(text or b""))
+        return (text or b"").decode(errors="replace")
+
+    def _spend(self, size: int) -> None:
+        """Tables may overlap, so a small damaged file could otherwise decode to any size."""
+        self._allowance -= size
+        if self._allowance < 0:
+            raise ParseError("the TFLite file is damaged: its lists are longer than the file")
+
+
+_NOTHING: Array = np.frombuffer(b"", np.uint8)
+
+
+def _array(vector: Array | int) -> Array:
+    """The accessors give 0 for a missing vector."""
+    return _NOTHING if isinstance(vector, int) else vector
+
+
+def _check_index(kind: str, index: int, count: int) -> None:
+    if not 0 <= index < count:
+        raise ParseError(f"the TFLite file is damaged: it refers to {kind} {index}, and has {count}")
+
+
+def _slot(field: int) -> int:
+    return 4 + 2 * field
+
+
+def _has_field(table: Any, field: int) -> bool:
+    return bool(table._tab.Offset(_slot(field)))
+
+
+@functools.cache
+def _accessors(kind: type) -> dict[str, Callable[[Any], Any]]:
+    """An options table's fields, under the names that the schema gives them."""
+    return {
+        re.sub(r"(?<!^)(?=[A-Z])", "_", name.removesuffix("AsNumpy")).lower(): method
+        for name, method in vars(kind).items()
+        if callable(method) and method.__code__.co_argcount == 1 and not name.endswith(("Length", "IsNone"))
+    }

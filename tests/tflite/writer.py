@@ -1,0 +1,178 @@
+"""Writes small TFLite models.
+
+x = tensor((1, 4), "int8", (0.5, -3))
+y = op("LEAKY_RELU", x, quantization=(0.25, 0), alpha=0.1)
+data = write(y)
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+_OPTIONS = {
+    "AVERAGE_POOL_2D": "Pool2D",
+    "MAX_POOL_2D": "Pool2D",
+    "L2_POOL_2D": "Pool2D",
+    "L2_NORMALIZATION": "L2Norm",
+    "MEAN": "Reducer",
+    "SUM": "Reducer",
+    **{f"REDUCE_{name}": "Reducer" for name in ("ALL", "ANY", "MAX", "MIN", "PROD")},
+}
+_OPTION_TABLES = {name.lower(): name for name in vars(schema.BuiltinOptions)}
+_ENUMS = (schema.Padding, schema.ActivationFunctionType, schema.MirrorPadMode)
+_ENUM_VALUES = {name: value for enum in _ENUMS for name, value in vars(enum).items()}
+
+
+@dataclass(eq=False)
+class Tensor:
+    shape: Any = ()  # an operator's output may leave it out
+    dtype: str = "float32"
+    quantization: tuple | None = None  # (scale, zero point) or (scales, zero point, axis)
+    name: str | None = None
+    data: bytes | None = None
+    fields: dict = field(default_factory=dict)  # any others of the schema's, such as is_variable
+    source: "Operator | None" = None
+
+
+@dataclass(eq=False)
+class Operator:
+    code: str
+    inputs: list
+    outputs: list
+    options: dict
+    custom_options: bytes | None
+    intermediates: list
+
+
+def tensor(shape=(), dtype="float32", quantization=None, name=None, **fields):
+    return Tensor(tuple(shape), str(dtype), quantization, name, None, fields)
+
+
+def constant(values, dtype=None, quantization=None, name=None, **fields):
+    """Python numbers are int32 or float32 unless `dtype` is given."""
+    array = np.asarray(values, dtype)
+    if dtype is None and not isinstance(values, (np.ndarray, np.generic)):
+        array = array.astype({"i": "int32", "f": "float32", "b": "bool"}[array.dtype.kind])
+    return Tensor(array.shape, array.dtype.name, quantization, name, array.tobytes(), fields)
+
+
+def op_into(outputs, code, *inputs, custom_options=None, intermediates=(), **options):
+    """An operator that writes the given tensors. An input is a tensor, the values of a constant, or None.
+
+    A code that the schema lacks is a custom operator. Options take the schema's names, also for enumerations.
+    """
+    inputs = [x if x is None or isinstance(x, Tensor) else constant(x) for x in inputs]
+    operator = Operator(code, inputs, list(outputs), options, custom_options, list(intermediates))
+    for output in outputs:
+        output.source = operator
+    return outputs
+
+
+def op(code, *inputs, shape=(), dtype=None, quantization=None, name=None, **options):
+    """An operator of one output, which by default has the type and quantization of the first input."""
+    if dtype is None:
+        first = inputs[0] if isinstance(inputs[0], Tensor) else constant(inputs[0])
+        dtype, quantization = first.dtype, quantization or first.quantization
+    return op_into([tensor(shape, dtype, quantization, name)], code, *inputs, **options)[0]
+
+
+def write(*outputs, inputs=None):
+    """A file of all that the outputs need. Its inputs are by default in order of first use."""
+    return pack(build(*outputs, inputs=inputs))
+
+
+def build(*outputs, inputs=None):
+    """As `write`, but the schema's objects, for a test to change before it calls `pack`."""
+    tensors, operators = dict.fromkeys(inputs or ()), {}
+
+    def visit(item):
+        if item is not None and item not in tensors:
+            if source := item.source:
+                for operand in source.inputs:
+                    visit(operand)
+                operators[source] = None
+                tensors.update(dict.fromkeys((*source.intermediates, *source.outputs)))
+            tensors[item] = None
+
+    for output in outputs:
+        visit(output)
+    index = {item: number for number, item in enumerate(tensors)} | {None: -1}
+    if inputs is None:
+        inner = {item for operator in operators for item in operator.intermediates}
+        fed = (item for item in tensors if item.source is None and item.data is None and item not in inner)
+        inputs = [item for item in fed if not item.fields.get("is_variable")]
+    codes = list(dict.fromkeys(operator.code for operator in operators))
+    buffers = [schema.BufferT()]
+    graph = schema.SubGraphT(
+        tensors=[_tensor(item, index[item], buffers) for item in tensors],
+        inputs=[index[item] for item in inputs],
+        outputs=[index[item] for item in outputs],
+        operators=[_operator(operator, codes.index(operator.code), index) for operator in operators],
+    )
+    return schema.ModelT(version=3, operatorCodes=list(map(_code, codes)), subgraphs=[graph], buffers=buffers)
+
+
+def pack(model):
+    builder = flatbuffers.Builder(1024)
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def unpack(data):
+    return schema.ModelT.InitFromPackedBuf(data, 0)
+
+
+def _camel_case(fields):
+    return {re.sub("_(.)", lambda match: match[1].upper(), name): value for name, value in fields.items()}
+
+
+def _tensor(item, number, buffers):
+    result = schema.TensorT(
+        shape=list(item.shape),
+        type=getattr(schema.TensorType, item.dtype.upper()),
+        name=f"t{number}" if item.name is None else item.name,
+        **_camel_case(item.fields),
+    )
+    if item.data is not None:
+        result.buffer = len(buffers)
+        buffers.append(schema.BufferT(data=np.frombuffer(item.data, np.uint8)))
+    if item.quantization:
+        scale, zero_point, *axis = item.quantization
+        scales = np.atleast_1d(np.asarray(scale, np.float32))
+        result.quantization = schema.QuantizationParametersT(
+            scale=scales,
+            zeroPoint=np.broadcast_to(np.asarray(zero_point, np.int64), scales.shape),
+            quantizedDimension=axis[0] if axis else 0,
+        )
+    return result
+
+
+def _code(name):
+    number = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
+    custom = name if number == schema.BuiltinOperator.CUSTOM else None
+    return schema.OperatorCodeT(deprecatedBuiltinCode=min(number, 127), customCode=custom, builtinCode=number)
+
+
+def _operator(operator, code_index, index):
+    result = schema.OperatorT(
+        opcodeIndex=code_index,
+        inputs=[index[item] for item in operator.inputs],
+        outputs=[index[item] for item in operator.outputs],
+        intermediates=[index[item] for item in operator.intermediates] or None,
+    )
+    if operator.custom_options is not None:
+        result.customOptions = np.frombuffer(bytes(operator.custom_options), np.uint8)
+    if operator.options:
+        stem = _OPTIONS.get(operator.code, operator.code.replace("_", ""))
+        table = _OPTION_TABLES[f"{stem}Options".lower()]
+        values = {
+            name: _ENUM_VALUES[value] if isinstance(value, str) else value
+            for name, value in _camel_case(operator.options).items()
+        }
+        result.builtinOptionsType = getattr(schema.BuiltinOptions, table)
+        result.builtinOptions = getattr(schema, f"{table}T")(**values)
+    return result
