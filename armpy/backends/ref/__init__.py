@@ -9,11 +9,13 @@ from armpy.backends.ref import (  # noqa: F401 (each module enters its functions
     convolution,
     detection,
     elementwise,
+    indexing,
     movement,
     normalization,
     pooling,
     recurrent,
     reduction,
+    resize,
 )
 from armpy.backends.ref.table import FUNCTIONS
 

@@ -37,3 +37,8 @@ def activation(layer: Layer, x: Array) -> Any:
     if descriptor.bounds:
         return np.clip(x, *descriptor.bounds)
     return ACTIVATIONS[descriptor.function](x, *descriptor.parameters)
+
+
+@computes_on_reals(layers.PreluDescriptor)
+def prelu(layer: Layer, x: Array, alpha: Array) -> Array:
+    return np.where(x >= 0, x, alpha * x)

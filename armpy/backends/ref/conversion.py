@@ -5,22 +5,30 @@ from typing import Any
 import numpy as np
 
 from armpy.backends.ref.fixed_point import scale_rounding_twice
-from armpy.backends.ref.table import computes, reals
+from armpy.backends.ref.table import clamped, computes, computes_on_reals, reals, rounds_to_even, stored
 from armpy.graph import Array, DataType, Layer, layers
 
 
 @computes(layers.QuantizeDescriptor)
 def quantize(layer: Layer, x: Array) -> Any:
-    descriptor: Any = layer.descriptor
     source, output = layer.inputs[0].info, layer.output.info
-    if descriptor.ties == "even":
-        scales = descriptor.quantization.broadcast_scales(output.rank)
-        steps = np.nan_to_num(np.rint(reals(layer, x)[0] / scales).astype(np.float64))
-    elif source.quantization and not output.is_per_axis:
-        steps = scale_rounding_twice(x.astype(np.int64) - source.zero_point, source.scale / output.scale)
-    else:
-        return output.quantize(*reals(layer, x))
-    return np.clip(steps + output.zero_point, *output.dtype.limits).astype(output.dtype.dtype)
+    if (
+        not source.dtype.is_quantized
+        or not output.dtype.is_quantized
+        or output.is_per_axis
+        or rounds_to_even(layer)
+    ):
+        return stored(layer, *reals(layer, x))
+    steps = scale_rounding_twice(x.astype(np.int64) - source.zero_point, source.scale / output.scale)
+    return clamped(layer, steps + output.zero_point)
+
+
+@computes_on_reals(layers.FakeQuantizationDescriptor)
+def fake_quantization(layer: Layer, x: Array) -> Any:
+    descriptor: Any = layer.descriptor
+    low, high, step = map(np.float32, descriptor.grid)
+    position = (np.clip(x, low, high) - low) * (1 / step)
+    return np.floor(position.astype(np.float64) + 0.5).astype(np.float32) * step + low
 
 
 @computes(layers.DequantizeDescriptor)

@@ -1,4 +1,4 @@
-"""Convolutions and fully connected."""
+"""Convolutions and products of matrices."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,23 +6,44 @@ from typing import Any
 import numpy as np
 
 from armpy.backends.ref.fixed_point import INT32_MAX, scale_exactly, scale_rounding_twice
-from armpy.backends.ref.table import clamped, computes, stored
+from armpy.backends.ref.table import clamped, computes, rounds_to_even, stored
 from armpy.backends.ref.windows import channels_last, in_layout, taps
 from armpy.graph import Array, DataLayout, Layer, layers
 
 
-@computes(layers.Convolution2dDescriptor)
+@computes(layers.Convolution2dDescriptor, layers.Convolution3dDescriptor)
 def convolution(layer: Layer, x: Array, weights: Array, bias: Array | None = None) -> Array:
     descriptor: Any = layer.descriptor
     window = descriptor.window(layer.inputs[0].info, layer.inputs[1].info)
     x, weights = (channels_last(array, descriptor.layout) for array in centred(layer, x, weights))
-    groups, depth = x.shape[-1] // weights.shape[-1], weights.shape[-1]
     sums: Any = 0
     for position, seen in taps(x, window):
-        filters = np.moveaxis(weights, 0, -2)[position].reshape(groups, -1, depth)
-        products = seen.reshape(-1, groups, depth).swapaxes(0, 1) @ filters.swapaxes(1, 2)
-        sums += products.swapaxes(0, 1).reshape(*seen.shape[:-1], len(weights))
+        sums += _grouped_products(seen, weights[:, *position])
     return in_layout(finish(layer, sums, bias, scale_rounding_twice), descriptor.layout)
+
+
+@computes(layers.TransposeConvolution2dDescriptor)
+def transpose_convolution(layer: Layer, x: Array, weights: Array, bias: Array | None = None) -> Array:
+    descriptor: Any = layer.descriptor
+    window = descriptor.window(layer.inputs[0].info, layer.inputs[1].info)
+    x, weights = (channels_last(array, descriptor.layout) for array in centred(layer, x, weights))
+    sums = np.zeros((len(x), *(axis.input for axis in window), len(weights)), x.dtype)
+    for position in np.ndindex(weights.shape[1:-1]):
+        sources, targets = [], []
+        for tap, axis in zip(position, window, strict=True):
+            reached = np.arange(axis.output) * axis.stride + tap * axis.dilation - axis.before
+            sources.append(np.flatnonzero((reached >= 0) & (reached < axis.input)))
+            targets.append(reached[sources[-1]])
+        sums[:, *np.ix_(*targets)] += _grouped_products(x[:, *np.ix_(*sources)], weights[:, *position])
+    return in_layout(finish(layer, sums, bias, scale_rounding_twice), descriptor.layout)
+
+
+def _grouped_products(x: Array, weights: Array) -> Any:
+    """One tap: `weights` is (filters, channels / groups), and the channels of `x` are last."""
+    filters, depth = weights.shape
+    groups = x.shape[-1] // depth
+    products = x.reshape(-1, groups, depth).swapaxes(0, 1) @ weights.reshape(groups, -1, depth).swapaxes(1, 2)
+    return products.swapaxes(0, 1).reshape(*x.shape[:-1], filters)
 
 
 @computes(layers.DepthwiseConvolution2dDescriptor)
@@ -45,6 +66,15 @@ def fully_connected(layer: Layer, x: Array, weights: Array, bias: Array | None =
     return finish(layer, x @ weights.T, bias, scale_exactly)
 
 
+@computes(layers.BatchMatMulDescriptor)
+def batch_mat_mul(layer: Layer, a: Array, b: Array) -> Any:
+    descriptor: Any = layer.descriptor
+    a, b = a.mT if descriptor.transpose_a else a, b.mT if descriptor.transpose_b else b
+    if layer.inputs[0].dtype.is_integer:
+        return a @ b
+    return finish(layer, np.matmul(*centred(layer, a, b)), None, scale_exactly)
+
+
 def centred(layer: Layer, *arrays: Array) -> list[Array]:
     """Floats as float32. Quantized values less their zero point, as float64, which sums them exactly."""
     return [
@@ -59,7 +89,11 @@ def finish(layer: Layer, sums: Array, bias: Array | None, scale: Callable[[Array
     if weights.quantization is None:
         return stored(layer, sums if bias is None else sums + bias.astype(np.float32))
     sums = sums.astype(np.int64) + (0 if bias is None else bias)
+    if output.dtype.is_integer:
+        return clamped(layer, sums.astype(np.int32))
     scales = x.scale * np.array(weights.quantization.scales)
+    if rounds_to_even(layer):
+        return clamped(layer, np.rint(sums * (scales / output.scale)) + output.zero_point)
     if x.dtype.dtype == np.uint8:
         scales = scales.astype(np.float32).astype(np.float64)  # LiteRT's uint8 kernels multiply in float32
     if x.dtype.dtype.itemsize > 1 or np.abs(sums).max(initial=0) > INT32_MAX:

@@ -1,12 +1,13 @@
-"""Arithmetic on each element."""
+"""Arithmetic and logic on each element."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from armpy.backends.ref.fixed_point import scale_rounding_twice
-from armpy.backends.ref.table import clamped, computes, reals, stored
+from armpy.backends.ref.table import clamped, computes, numbers, reals, rescaled, rounds_to_even, stored
 from armpy.graph import Array, Layer, layers
 
 
@@ -14,13 +15,66 @@ def truncating_divide(a: Any, b: Any) -> Any:
     return (a - np.fmod(a, b)) // b
 
 
+def _integer_power(a: Array, b: Array) -> Any:
+    """A negative power truncates, which leaves only those of 1 and -1."""
+    return np.where((b < 0) & (abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
+
+
+UNARY: dict[str, Callable[..., Any]] = {
+    "abs": np.abs,
+    "neg": np.negative,
+    "sign": np.sign,
+    "square": np.square,
+    "sqrt": np.sqrt,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "reciprocal": np.reciprocal,
+    "exp": np.exp,
+    "log": np.log,
+    "sin": np.sin,
+    "cos": np.cos,
+    "erf": np.vectorize(math.erf, otypes=[np.float32]),
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round": np.rint,
+    "logical_not": np.logical_not,
+}
 BINARY: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "pow": np.power,
+    "floor_div": lambda a, b: np.floor(np.divide(a, b, dtype=np.float64)),
+    "floor_mod": np.mod,
+    "fmod": np.fmod,
+    "squared_difference": lambda a, b: np.square(a - b),
 }
-INTEGER_BINARY = BINARY | {"div": truncating_divide}
+INTEGER_BINARY = BINARY | {"div": truncating_divide, "pow": _integer_power, "floor_div": np.floor_divide}
+
+
+@computes(layers.ElementwiseUnaryDescriptor)
+def unary(layer: Layer, x: Array) -> Array:
+    descriptor: Any = layer.descriptor
+    return stored(layer, UNARY[descriptor.operation](*numbers(layer, x)))
+
+
+@computes(layers.ComparisonDescriptor)
+def comparison(layer: Layer, a: Array, b: Array) -> Any:
+    descriptor: Any = layer.descriptor
+    return getattr(np, descriptor.operation)(*numbers(layer, a, b))
+
+
+@computes(layers.LogicalBinaryDescriptor)
+def logical_binary(layer: Layer, a: Array, b: Array) -> Any:
+    descriptor: Any = layer.descriptor
+    return getattr(np, f"logical_{descriptor.operation}")(a, b)
+
+
+@computes(layers.SelectDescriptor)
+def select(layer: Layer, condition: Array, a: Array, b: Array) -> Array:
+    return np.where(condition, rescaled(layer, 1, a), rescaled(layer, 2, b))
 
 
 @computes(layers.ElementwiseBinaryDescriptor)
@@ -29,7 +83,7 @@ def binary(layer: Layer, a: Array, b: Array) -> Array:
     operation, output = descriptor.operation, layer.output.info
     if output.dtype.is_integer:
         return clamped(layer, INTEGER_BINARY[operation](a, b))
-    if output.quantization and a.itemsize == 1 and operation in ("add", "sub", "mul"):
+    if a.itemsize == 1 and operation in ("add", "sub", "mul") and not rounds_to_even(layer):
         return clamped(layer, _fixed_point_binary(layer, operation, a, b) + output.zero_point)
     return stored(layer, BINARY[operation](*reals(layer, a, b)))
 

@@ -1,15 +1,17 @@
 """Layers that only move elements."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from armpy.backends.ref.table import computes
+from armpy.backends.ref.table import computes, rescaled
 from armpy.backends.ref.windows import channels_last, in_layout
-from armpy.graph import Array, Layer, layers
+from armpy.graph import Array, Layer, Shape, layers
+from armpy.graph.checks import normalize_axes
 
 
-@computes(layers.ReshapeDescriptor, layers.SqueezeDescriptor)
+@computes(layers.ReshapeDescriptor, layers.SqueezeDescriptor, layers.ExpandDimsDescriptor)
 def reshape(layer: Layer, x: Array) -> Array:
     return x.reshape(layer.output.shape)
 
@@ -23,17 +25,50 @@ def transpose(layer: Layer, x: Array) -> Array:
 @computes(layers.ConcatDescriptor)
 def concat(layer: Layer, *parts: Array) -> Array:
     descriptor: Any = layer.descriptor
-    output = layer.output.info
+    return np.concatenate([rescaled(layer, *entry) for entry in enumerate(parts)], descriptor.axis)
 
-    def rescaled(part: Array, source: Any) -> Any:
-        if source.quantization == output.quantization:
-            return part
-        scale = np.float32(source.scale) * (1 / np.float32(output.scale))
-        steps = (part.astype(np.float32) * scale + -source.zero_point * scale).astype(np.float64)
-        rounded = np.trunc(steps + np.copysign(0.5, steps)) + output.zero_point
-        return np.clip(rounded, *output.dtype.limits).astype(part.dtype)
 
-    return np.concatenate(list(map(rescaled, parts, (x.info for x in layer.inputs))), descriptor.axis)
+@computes(layers.StackDescriptor)
+def stack(layer: Layer, *parts: Array) -> Array:
+    descriptor: Any = layer.descriptor
+    return np.stack([rescaled(layer, *entry) for entry in enumerate(parts)], descriptor.axis)
+
+
+@computes(layers.SliceDescriptor)
+def slice_(layer: Layer, x: Array) -> Any:
+    descriptor: Any = layer.descriptor
+    return x[descriptor.slices(x.ndim)]
+
+
+@computes(layers.SplitDescriptor)
+def split(layer: Layer, x: Array) -> list[Array]:
+    descriptor: Any = layer.descriptor
+    return np.split(
+        x, np.cumsum([part.shape[descriptor.axis] for part in layer.outputs])[:-1], descriptor.axis
+    )
+
+
+@computes(layers.UnstackDescriptor)
+def unstack(layer: Layer, x: Array) -> list[Array]:
+    descriptor: Any = layer.descriptor
+    return list(np.moveaxis(x, descriptor.axis, 0))
+
+
+@computes(layers.ReverseDescriptor)
+def reverse(layer: Layer, x: Array) -> Array:
+    descriptor: Any = layer.descriptor
+    return np.flip(x, normalize_axes(descriptor.axes, x.ndim))
+
+
+@computes(layers.TileDescriptor)
+def tile(layer: Layer, x: Array) -> Array:
+    descriptor: Any = layer.descriptor
+    return np.tile(x, descriptor.multiples)
+
+
+@computes(layers.BroadcastToDescriptor)
+def broadcast_to(layer: Layer, x: Array) -> Array:
+    return np.broadcast_to(x, layer.output.shape)
 
 
 @computes(layers.PadDescriptor)
@@ -54,3 +89,50 @@ def depth_to_space(layer: Layer, x: Array) -> Array:
     depth = channels // block**2
     blocks = x.reshape(batch, height, width, block, block, depth).swapaxes(2, 3)
     return in_layout(blocks.reshape(batch, height * block, width * block, depth), descriptor.layout)
+
+
+@computes(layers.SpaceToDepthDescriptor)
+def space_to_depth(layer: Layer, x: Array) -> Array:
+    descriptor: Any = layer.descriptor
+    x, block = channels_last(x, descriptor.layout), descriptor.block
+    batch, height, width, channels = x.shape
+    height, width = height // block, width // block
+    blocks = x.reshape(batch, height, block, width, block, channels).swapaxes(2, 3)
+    return in_layout(blocks.reshape(batch, height, width, channels * block**2), descriptor.layout)
+
+
+@computes(layers.SpaceToBatchNdDescriptor)
+def space_to_batch(layer: Layer, x: Array) -> Array:
+    descriptor: Any = layer.descriptor
+    x, block = channels_last(x, descriptor.layout), descriptor.block
+    widths = [(0, 0), *descriptor.widths, *[(0, 0)] * (x.ndim - len(block) - 1)]
+    x = np.pad(x, widths, constant_values=np.array(layer.output.info.zero_point, x.dtype))
+    return in_layout(np.concatenate([x[part] for part in _block_positions(block)]), descriptor.layout)
+
+
+@computes(layers.BatchToSpaceNdDescriptor)
+def batch_to_space(layer: Layer, x: Array) -> Array:
+    descriptor: Any = layer.descriptor
+    x, block = channels_last(x, descriptor.layout), descriptor.block
+    extents = [size * count for size, count in zip(x.shape[1:], block, strict=False)]
+    y = np.empty((len(x) // math.prod(block), *extents, *x.shape[len(block) + 1 :]), x.dtype)
+    for part, samples in zip(_block_positions(block), np.split(x, math.prod(block)), strict=True):
+        y[part] = samples
+    kept = (
+        slice(before, size - after) for size, (before, after) in zip(extents, descriptor.widths, strict=True)
+    )
+    return in_layout(y[:, *kept], descriptor.layout)
+
+
+def _block_positions(block: Shape) -> list[tuple[slice, ...]]:
+    """For each position in a block, the slices that pick it from every block."""
+    return [(slice(None), *map(slice, start, [None] * len(block), block)) for start in np.ndindex(block)]
+
+
+@computes(layers.ChannelShuffleDescriptor)
+def channel_shuffle(layer: Layer, x: Array) -> Array:
+    descriptor: Any = layer.descriptor
+    size = x.shape[descriptor.axis]
+    return x.take(
+        np.arange(size).reshape(descriptor.groups, size // descriptor.groups).T.ravel(), descriptor.axis
+    )

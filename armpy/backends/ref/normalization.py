@@ -1,5 +1,6 @@
 """Normalization and softmax."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from armpy.backends.ref import fixed_point as q31
 from armpy.backends.ref.table import clamped, computes, computes_on_reals, reals, stored
 from armpy.backends.ref.windows import channels_last, in_layout
-from armpy.graph import Array, Layer, layers
+from armpy.graph import Array, Layer, Shape, layers
+from armpy.graph.checks import normalize_axes
 
 
 @computes_on_reals(layers.BatchNormalizationDescriptor)
@@ -19,6 +21,60 @@ def batch_normalization(
     return in_layout((x - mean) / np.sqrt(variance + descriptor.epsilon) * gamma + beta, descriptor.layout)
 
 
+@computes_on_reals(layers.LayerNormalizationDescriptor)
+def layer_normalization(layer: Layer, x: Array, gamma: Any = 1, beta: Any = 0) -> Any:
+    descriptor: Any = layer.descriptor
+    return _standardized(x, normalize_axes(descriptor.axes, x.ndim), descriptor.epsilon) * gamma + beta
+
+
+@computes_on_reals(layers.InstanceNormalizationDescriptor)
+def instance_normalization(layer: Layer, x: Array, gamma: Any = 1, beta: Any = 0) -> Array:
+    descriptor: Any = layer.descriptor
+    y = _standardized(channels_last(x, descriptor.layout), tuple(range(1, x.ndim - 1)), descriptor.epsilon)
+    return in_layout(y * gamma + beta, descriptor.layout)
+
+
+@computes_on_reals(layers.RmsNormalizationDescriptor)
+def rms_normalization(layer: Layer, x: Array, gamma: Any = 1) -> Any:
+    descriptor: Any = layer.descriptor
+    return x / np.sqrt(_mean(x * x, normalize_axes(descriptor.axes, x.ndim)) + descriptor.epsilon) * gamma
+
+
+def _standardized(x: Array, axes: Shape, epsilon: float) -> Any:
+    deviations = x - _mean(x, axes)
+    return deviations / np.sqrt(_mean(deviations**2, axes) + epsilon)
+
+
+def _mean(x: Array, axes: Shape) -> Any:
+    return x.sum(axes, np.float64, keepdims=True) / math.prod(x.shape[axis] for axis in axes)
+
+
+@computes_on_reals(layers.L2NormalizationDescriptor)
+def l2_normalization(layer: Layer, x: Array) -> Any:
+    descriptor: Any = layer.descriptor
+    return x / np.maximum(np.sqrt((x * x).sum(descriptor.axis, keepdims=True)), descriptor.epsilon)
+
+
+@computes_on_reals(layers.LocalResponseNormalizationDescriptor)
+def local_response_normalization(layer: Layer, x: Array) -> Any:
+    descriptor: Any = layer.descriptor
+    before, after = descriptor.reach(layer.inputs[0].info)
+    squares = np.moveaxis(x * x, descriptor.axis, 0)
+    sums = np.empty_like(squares)
+    for index in range(len(sums)):
+        sums[index] = squares[max(index - before, 0) : index + after + 1].sum(0)
+    return (
+        x * (descriptor.bias + descriptor.alpha * np.moveaxis(sums, 0, descriptor.axis)) ** -descriptor.beta
+    )
+
+
+@computes_on_reals(layers.LogSoftmaxDescriptor)
+def log_softmax(layer: Layer, x: Array) -> Any:
+    descriptor: Any = layer.descriptor
+    logits = _below_greatest(x * descriptor.beta, descriptor.axis)
+    return logits - np.log(np.exp(logits).sum(descriptor.axis, keepdims=True))
+
+
 @computes(layers.SoftmaxDescriptor)
 def softmax(layer: Layer, x: Array) -> Array:
     descriptor: Any = layer.descriptor
@@ -26,9 +82,12 @@ def softmax(layer: Layer, x: Array) -> Array:
     if x.size and x.itemsize == 1 and output.scale == 1 / 256 and descriptor.beta * source.scale > 2**-26:
         steps = _fixed_point_softmax(x.astype(np.int64), descriptor.axis, descriptor.beta * source.scale)
         return clamped(layer, steps + output.zero_point)
-    logits = reals(layer, x)[0] * descriptor.beta
-    powers = np.exp(logits - logits.max(descriptor.axis, keepdims=True, initial=-np.inf))
+    powers = np.exp(_below_greatest(reals(layer, x)[0] * descriptor.beta, descriptor.axis))
     return stored(layer, powers / powers.sum(descriptor.axis, keepdims=True))
+
+
+def _below_greatest(logits: Array, axis: int) -> Any:
+    return logits - logits.max(axis, keepdims=True, initial=-np.inf)
 
 
 def _fixed_point_softmax(x: Array, axis: int, scale: float) -> Array:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from armpy.backends.ref.table import clamped, computes, reals, stored
+from armpy.backends.ref.table import clamped, computes, reals, rounds_to_even, stored
 from armpy.backends.ref.windows import channels_last, in_layout, taps
 from armpy.graph import Array, Layer, layers
 
 
-@computes(layers.Pooling2dDescriptor)
+@computes(layers.Pooling2dDescriptor, layers.Pooling3dDescriptor)
 def pooling(layer: Layer, x: Array) -> Array:
     descriptor: Any = layer.descriptor
     info = layer.inputs[0].info
@@ -30,7 +30,7 @@ def pooling(layer: Layer, x: Array) -> Array:
         )
     elif descriptor.function == "l2":
         result = stored(layer, np.sqrt(total(real * real) / count.astype(np.float32)))
-    elif info.quantization:
+    elif info.quantization and not rounds_to_even(layer):
         sums = total(x.astype(np.int64), info.zero_point if descriptor.count_padding else 0)
         result = clamped(layer, np.sign(sums) * ((np.abs(sums) + count // 2) // count))
     else:

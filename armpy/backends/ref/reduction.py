@@ -7,7 +7,7 @@ import numpy as np
 
 from armpy.backends.ref.elementwise import truncating_divide
 from armpy.backends.ref.fixed_point import INT32_MAX, scale_by_parts, split_multiplier
-from armpy.backends.ref.table import clamped, computes, reals, stored
+from armpy.backends.ref.table import clamped, computes, numbers, reals, rounds_to_even, stored
 from armpy.graph import Array, Layer, layers
 
 
@@ -19,7 +19,7 @@ def mean(layer: Layer, x: Array) -> Array:
     count = math.prod(x.shape[axis] for axis in axes)
     if source.dtype.is_integer:
         return clamped(layer, truncating_divide(x.sum(axes, np.int64).reshape(output.shape), count))
-    if x.itemsize > 1 or count * 255 > INT32_MAX:
+    if x.itemsize > 1 or count * 255 > INT32_MAX or rounds_to_even(layer):
         return stored(layer, reals(layer, x)[0].mean(axes, np.float64).reshape(output.shape))
     # The division by the count moves into the multiplier, which keeps as many bits as it can.
     mantissa, exponent = split_multiplier(source.scale / output.scale)
@@ -28,3 +28,42 @@ def mean(layer: Layer, x: Array) -> Array:
     return clamped(
         layer, scale_by_parts(sums, (mantissa << bits) // count, exponent - bits) + output.zero_point
     )
+
+
+@computes(layers.ReduceDescriptor)
+def reduce(layer: Layer, x: Array) -> Any:
+    descriptor: Any = layer.descriptor
+    source, operation = layer.inputs[0].info, descriptor.operation
+    options = {"axis": descriptor.reduced_axes(source), "keepdims": descriptor.keep_dims}
+    if operation in ("any", "all"):
+        return getattr(np, operation)(x, **options)
+    if operation in ("sum", "prod"):
+        return stored(layer, getattr(np, operation)(_widened(layer, x), **options))
+    least, greatest = (-np.inf, np.inf) if source.dtype.is_float else source.dtype.limits
+    x = x.astype(np.float32) if source.dtype.is_float else x
+    extreme = x.max(initial=least, **options) if operation == "max" else x.min(initial=greatest, **options)
+    return stored(layer, *numbers(layer, extreme))
+
+
+@computes(layers.ArgMinMaxDescriptor)
+def arg_min_max(layer: Layer, x: Array) -> Any:
+    descriptor: Any = layer.descriptor
+    find, axis = np.argmax if descriptor.function == "max" else np.argmin, descriptor.axis
+    x = x.astype(np.float32) if layer.inputs[0].dtype.is_float else x
+    indices = x.shape[axis] - 1 - find(np.flip(x, axis), axis) if descriptor.last else find(x, axis)
+    return indices.astype(descriptor.dtype).reshape(layer.output.shape)
+
+
+@computes(layers.CumulativeSumDescriptor)
+def cumulative_sum(layer: Layer, x: Array) -> Array:
+    descriptor: Any = layer.descriptor
+    order = slice(None, None, -1 if descriptor.reverse else 1)
+    terms = np.moveaxis(_widened(layer, x), descriptor.axis, 0)[order]
+    if descriptor.exclusive:
+        terms = np.concatenate([np.zeros_like(terms[:1]), terms[:-1]])
+    return stored(layer, np.moveaxis(terms.cumsum(0)[order], 0, descriptor.axis))
+
+
+def _widened(layer: Layer, x: Array) -> Array:
+    """Integers as int64, and real numbers as float64, so that the order of a sum hardly matters."""
+    return numbers(layer, x)[0].astype(np.int64 if layer.inputs[0].dtype.is_integer else np.float64)

@@ -37,9 +37,33 @@ def reals(layer: Layer, *arrays: Array) -> list[Array]:
     return [tensor.info.dequantize(array) for tensor, array in zip(layer.inputs, arrays, strict=False)]
 
 
+def numbers(layer: Layer, *arrays: Array) -> list[Array]:
+    """The same, but integers and bool stay as they are."""
+    dtype = layer.inputs[0].dtype
+    return reals(layer, *arrays) if dtype.is_float or dtype.is_quantized else list(arrays)
+
+
 def stored(layer: Layer, real: Array) -> Array:
     """Real numbers in the type of the layer's output, after its fused activation."""
-    return clamped(layer, layer.output.info.quantize(real))
+    info = layer.output.info
+    if info.quantization and rounds_to_even(layer):
+        steps = np.rint(np.asarray(real, np.float32) / info.quantization.broadcast_scales(info.rank))
+        return clamped(layer, np.nan_to_num(steps.astype(np.float64)) + info.zero_point)
+    return clamped(layer, info.quantize(real))
+
+
+def rescaled(layer: Layer, position: int, x: Array) -> Array:
+    """An input in the quantization of the output, by the arithmetic of LiteRT's concatenation."""
+    source, output = layer.inputs[position].info, layer.output.info
+    if source.quantization == output.quantization:
+        return x
+    scale = np.float32(source.scale) * (1 / np.float32(output.scale))
+    steps = (x.astype(np.float32) * scale + -source.zero_point * scale).astype(np.float64)
+    return clamped(layer, np.trunc(steps + np.copysign(0.5, steps)) + output.zero_point)
+
+
+def rounds_to_even(layer: Layer) -> bool:
+    return getattr(layer.descriptor, "ties", None) == "even"
 
 
 def clamped(layer: Layer, values: Array) -> Array:
@@ -47,7 +71,8 @@ def clamped(layer: Layer, values: Array) -> Array:
     info = layer.output.info
     bounds = getattr(layer.descriptor, "bounds", None) or (-np.inf, np.inf)
     if info.quantization:
-        values = np.clip(values, *info.quantize(bounds).tolist())
+        limits = info.dtype.limits if info.is_per_axis else info.quantize(bounds).tolist()
+        values = np.clip(values, *limits)
     elif info.dtype.is_integer:
         low, high = info.dtype.limits
         low, high = (int(min(max(bound, low), high)) for bound in bounds)

@@ -23,6 +23,12 @@ class Indexing(Descriptor):
         """The axes of `x` that the indices choose along."""
         raise NotImplementedError
 
+    def out_of_range(self, x: TensorInfo, indices: TensorInfo) -> str:
+        """The message of the `RunError`."""
+        sizes = (x.shape[axis] for axis in self.indexed_axes(x, indices))
+        ranges = (f"[{-size * self.negative_indices}, {size - 1}]" for size in sizes)
+        return f"an index is out of range: expected {' x '.join(ranges)}"
+
     def check_indices(self, x: TensorInfo, indices: TensorInfo, batch_dims: int = 0) -> range:
         plain = indices.dtype.is_integer and not indices.quantization
         require(plain, f"the indices must be int32 or int64, got {indices}")
