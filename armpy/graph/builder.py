@@ -75,7 +75,7 @@ def make_layer(
     if not isinstance(descriptor, Descriptor):
         raise GraphError(f"a layer starts with a descriptor, got {descriptor!r}")
     try:
-        inputs = _as_tensors(operands)
+        inputs = _as_tensors(operands, descriptor.index_inputs)
         infos = _infer(descriptor, [tensor.info for tensor in inputs])
         infos[0] = _requantized(infos[0], quantization, descriptor.rescaling)
     except GraphError as error:
@@ -84,12 +84,13 @@ def make_layer(
     return Layer(descriptor, inputs, tuple(outputs), name, backend_hint)
 
 
-def _as_tensors(operands: Sequence[Operand]) -> tuple[Tensor, ...]:
+def _as_tensors(operands: Sequence[Operand], indices: Sequence[int]) -> tuple[Tensor, ...]:
     given = list(operands)
     while given and given[-1] is None:
         given.pop()
-    types = [item.dtype for item in given if isinstance(item, Tensor) and item.dtype is not DataType.BOOL]
-    return tuple(_as_tensor(operand, types[0] if types else None) for operand in given)
+    types = (x.dtype for at, x in enumerate(given) if isinstance(x, Tensor) and at not in indices)
+    peer = next((dtype for dtype in types if dtype is not DataType.BOOL), None)
+    return tuple(_as_tensor(operand, None if at in indices else peer) for at, operand in enumerate(given))
 
 
 def _as_tensor(operand: Operand, peer: DataType | None) -> Tensor:

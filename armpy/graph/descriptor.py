@@ -33,6 +33,7 @@ class Descriptor:
 
     rescaling: ClassVar[Rescaling] = Rescaling.NEVER
     per_axis_inputs: ClassVar[tuple[int, ...]] = ()  # positions that may have per-axis quantization
+    index_inputs: ClassVar[tuple[int, ...]] = ()  # positions of indices, which do not share the layer's type
 
     def __post_init__(self) -> None:
         vars(self).update({name: _frozen(value) for name, value in vars(self).items()})

@@ -1,6 +1,6 @@
 """The part of `INetwork` that names no layer type."""
 
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from armpy.errors import GraphError
 from armpy.graph.builder import Evaluate, GraphBuilder, Operand, constant, make_layer
@@ -20,6 +20,18 @@ class NetworkBase:
         self._states: dict[str, Tensor] = {}
         self._updates: dict[Tensor, Tensor] = {}
         self._own_tensors: set[Tensor] = set()
+
+    @classmethod
+    def from_graph(cls, graph: Subgraph, interface: Interface) -> Self:
+        """A network of layers that are already valid, to extend or to run on their own."""
+        network, inputs, outputs = cls(), len(interface.inputs), len(interface.outputs)
+        network._builder.layers += graph.layers
+        network._inputs = dict(zip(interface.inputs, graph.inputs, strict=False))
+        network._outputs = dict(zip(interface.outputs, graph.outputs, strict=False))
+        network._states = dict(zip(interface.states, graph.inputs[inputs:], strict=True))
+        network._updates = dict(zip(graph.inputs[inputs:], graph.outputs[outputs:], strict=True))
+        network._own_tensors = {tensor for tensor in graph.tensors() if not tensor.is_constant}
+        return network
 
     def add_input_layer(self, info: TensorInfo, name: str | None = None) -> Tensor:
         return self._add_source(self._inputs, "input", info, name)

@@ -6,7 +6,7 @@ from armpy.graph import Layer, Shape, Tensor, layers, make_layer
 from armpy.graph.layers.shape import reshape, transpose
 from armpy.optimizer.rewriting import Rewriter
 
-_RESHAPES = (layers.ReshapeDescriptor, layers.SqueezeDescriptor)
+_RESHAPES = (layers.ReshapeDescriptor, layers.SqueezeDescriptor, layers.ExpandDimsDescriptor)
 
 
 def merge_reshapes(graph: Rewriter, layer: Layer) -> Tensor | None:

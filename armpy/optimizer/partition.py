@@ -3,9 +3,11 @@
 import itertools
 from collections import Counter
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from armpy.backends.api import Backend
+from armpy.backends.registry import find_backend
+from armpy.errors import BackendError
 from armpy.graph import Subgraph, Tensor
 
 HOST = "host"
@@ -25,6 +27,16 @@ class Partition(NamedTuple):
     @property
     def memory(self) -> str:
         return memory_of(self.backend)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _partition_on, (self.backend.id, self.subgraph, self.copies)
+
+
+def _partition_on(name: str, subgraph: Subgraph, copies: tuple[Copy, ...]) -> Partition:
+    """Unpickles a partition onto this process's own backend of that name."""
+    if reason := (backend := find_backend(name)).why_unavailable():
+        raise BackendError(f"backend {name!r} is unavailable: {reason}")
+    return Partition(backend, subgraph, copies)
 
 
 def memory_of(backend: Backend) -> str:

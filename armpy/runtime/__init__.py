@@ -42,6 +42,7 @@ class Runtime:
                 on_failure.callback(factories[backend.id].close)
             loaded = LoadedNetwork(network, factories)
             on_failure.pop_all()
+        loaded.recipe = lambda: (self.load_network, (network,))
         return loaded
 
     def _options_of(self, backend: Backend) -> dict[str, Any]:

@@ -13,7 +13,11 @@ _MOST_NODES = 160  # of a fused expression, which keeps kernels small and fusion
 
 def fuse(program: Program) -> Program:
     # Maps first: the two readers of x in `x * sigmoid(x)` must be one before x's producer can take them.
-    return _Fuser(_Fuser(program).inline_maps()).attach_epilogues()
+    return attach_epilogues(_Fuser(program).inline_maps())
+
+
+def attach_epilogues(program: Program) -> Program:
+    return _Fuser(program).attach_epilogues()
 
 
 class _Fuser:

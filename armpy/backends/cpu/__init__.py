@@ -1,1 +1,37 @@
-"""Vector code generated for the host processor."""
+"""Vector code generated for the processor. A subgraph runs as one native call over one planned arena."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+from armpy.backends.api import Backend, WorkloadFactory
+from armpy.backends.hookspecs import hookimpl
+from armpy.graph import Layer
+
+
+class CpuBackend(Backend):
+    """Its modules are imported as they are needed: code from the cache runs without the generator."""
+
+    id = "cpu"
+    default_options = MappingProxyType({"threads": None, "target": None, "optimize": True})
+
+    def describe(self) -> str:
+        from armpy.backends.cpu.targets import host_targets
+
+        return f"targets, best first: {', '.join(host_targets())}"
+
+    def why_unsupported(self, layer: Layer) -> str | None:
+        from armpy.backends.codegen.lowering import why_not_lowered
+        from armpy.backends.cpu.support import LOWERINGS
+
+        return why_not_lowered(layer, LOWERINGS)
+
+    def create_workload_factory(self, options: Mapping[str, Any]) -> WorkloadFactory:
+        from armpy.backends.cpu.workload import CpuFactory
+
+        return CpuFactory(options)
+
+
+@hookimpl
+def armpy_backends() -> list[Backend]:
+    return [CpuBackend()]

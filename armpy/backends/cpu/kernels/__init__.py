@@ -1,0 +1,17 @@
+"""One generator for each operation. Every shape, stride and border is a constant of the code."""
+
+from collections.abc import Callable
+from typing import Any
+
+from armpy.backends.codegen.program import Convolution, Depthwise, Loop, MatMul, Operation
+from armpy.backends.cpu.kernels.depthwise import depthwise
+from armpy.backends.cpu.kernels.kernel import Kernel
+from armpy.backends.cpu.kernels.loop import loop
+from armpy.backends.cpu.kernels.product import convolution, matmul
+
+GENERATORS: dict[type[Operation], Callable[[Kernel, Any], None]] = {
+    Convolution: convolution,
+    Depthwise: depthwise,
+    Loop: loop,
+    MatMul: matmul,
+}

@@ -1,0 +1,316 @@
+"""A small typed builder of LLVM functions. It writes text, which is quicker than `llvmlite.ir`."""
+
+import contextlib
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+Index: TypeAlias = "Value | int"
+
+_BYTES = {"i1": 1, "i8": 1, "i16": 2, "i32": 4, "i64": 8, "half": 2, "float": 4, "ptr": 8}
+
+
+class Type(NamedTuple):
+    element: str
+    lanes: int = 0  # 0 for a scalar
+
+    def __str__(self) -> str:
+        return f"<{self.lanes} x {self.element}>" if self.lanes else self.element
+
+    def of(self, element: str) -> "Type":
+        return Type(element, self.lanes)
+
+    @property
+    def element_bytes(self) -> int:
+        return _BYTES[self.element]
+
+    @property
+    def suffix(self) -> str:
+        """The type as the name of an intrinsic spells it."""
+        return (f"v{self.lanes}" if self.lanes else "") + {"float": "f32", "ptr": "p0"}.get(
+            self.element, self.element
+        )
+
+
+I32, I64, PTR, VOID = Type("i32"), Type("i64"), Type("ptr"), Type("void")
+
+
+def element_of(dtype: np.dtype[Any]) -> str:
+    """How memory holds an element: narrow floats and bool are plain bits."""
+    return "float" if dtype == np.float32 else f"i{8 * dtype.itemsize}"
+
+
+class Value:
+    """A scalar or vector. Python numbers beside it become constants of its type; integers are signed."""
+
+    __slots__ = ("builder", "name", "type")
+
+    def __init__(self, builder: "Builder", type: Type, name: str) -> None:
+        self.builder, self.type, self.name = builder, type, name
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def like(self, other: "Value | float") -> "Value":
+        return other if isinstance(other, Value) else self.builder.constant(self.type, other)
+
+    def binary(self, integer: str, other: "Value | float", floating: str = "") -> "Value":
+        instruction = floating if self.type.element == "float" else integer
+        return self.builder.emit(self.type, f"{instruction} {self}, {self.like(other).name}")
+
+    def compare(self, integer: str, other: "Value | float", floating: str = "") -> "Value":
+        instruction = f"fcmp {floating}" if self.type.element == "float" else f"icmp {integer}"
+        return self.builder.emit(self.type.of("i1"), f"{instruction} {self}, {self.like(other).name}")
+
+    def convert(self, instruction: str, type: Type) -> "Value":
+        return self if type == self.type else self.builder.emit(type, f"{instruction} {self} to {type}")
+
+    def resize(self, element: str, signed: bool = True) -> "Value":
+        """Widen or truncate integers."""
+        widens = _BYTES[element] > self.type.element_bytes or self.type.element == "i1"
+        return self.convert(("sext" if signed else "zext") if widens else "trunc", self.type.of(element))
+
+    def reinterpret(self, element: str) -> "Value":
+        lanes = self.type.lanes * self.type.element_bytes // _BYTES[element]
+        return self.convert("bitcast", Type(element, lanes))
+
+    def __add__(self, other: "Value | float") -> "Value":
+        return self if isinstance(other, int) and other == 0 else self.binary("add", other, "fadd")
+
+    def __sub__(self, other: "Value | float") -> "Value":
+        return self if isinstance(other, int) and other == 0 else self.binary("sub", other, "fsub")
+
+    def __mul__(self, other: "Value | float") -> "Value":
+        return self if other == 1 else self.binary("mul", other, "fmul")
+
+    def __floordiv__(self, other: Index) -> "Value":
+        """Of numbers that are not negative."""
+        return self if other == 1 else self.binary("udiv", other)
+
+    def __mod__(self, other: Index) -> "Value":
+        return self.binary("urem", other)
+
+    def __and__(self, other: Index) -> "Value":
+        return self.binary("and", other)
+
+    def __or__(self, other: Index) -> "Value":
+        return self.binary("or", other)
+
+    def __lshift__(self, other: Index) -> "Value":
+        return self.binary("shl", other)
+
+    def __rshift__(self, other: Index) -> "Value":
+        """Shifts zeros in."""
+        return self.binary("lshr", other)
+
+    def __lt__(self, other: "Value | float") -> "Value":
+        return self.compare("slt", other, "olt")
+
+    def __gt__(self, other: "Value | float") -> "Value":
+        return self.compare("sgt", other, "ogt")
+
+    def equals(self, other: "Value | float") -> "Value":
+        return self.compare("eq", other, "oeq")
+
+    def within(self, size: int) -> "Value":
+        """`0 <= self < size`."""
+        return self.compare("ult", size)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+class Pointer(NamedTuple):
+    """An address of elements. A constant displacement stays apart, to end up inside the instruction."""
+
+    base: Value
+    dtype: np.dtype[Any]
+    displacement: int = 0  # in bytes
+
+    def __add__(self, elements: Index) -> "Pointer":  # type: ignore[override]
+        if isinstance(elements, int):
+            return Pointer(self.base, self.dtype, self.displacement + elements * self.dtype.itemsize)
+        moved = self.base.builder.emit(
+            PTR, f"getelementptr i{8 * self.dtype.itemsize}, {self.base}, {elements}"
+        )
+        return Pointer(moved, self.dtype, self.displacement)
+
+    def cast(self, dtype: Any) -> "Pointer":
+        return Pointer(self.base, np.dtype(dtype), self.displacement)
+
+    @property
+    def address(self) -> Value:
+        if not self.displacement:
+            return self.base
+        return self.base.builder.emit(PTR, f"getelementptr i8, {self.base}, i64 {self.displacement}")
+
+    def load(self, lanes: int = 0) -> Value:
+        return self.load_as(Type(element_of(self.dtype), lanes))
+
+    def load_as(self, type: Type) -> Value:
+        return self.base.builder.emit(type, f"load {type}, {self.address}, align 1")
+
+    def store(self, value: Value) -> None:
+        self.base.builder.write(f"store {value}, {self.address}, align 1")
+
+
+class Variable:
+    """A value that changes in loops and branches. It starts as a stack slot and ends in a register."""
+
+    def __init__(self, initial: Value) -> None:
+        self.type, self._builder = initial.type, initial.builder
+        self._slot = initial.builder.reserve(str(initial.type))
+        self.value = initial
+
+    @property
+    def value(self) -> Value:
+        return self._builder.emit(self.type, f"load {self.type}, {self._slot}")
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        self._builder.write(f"store {value}, {self._slot}")
+
+
+class Builder:
+    """The body of one function."""
+
+    def __init__(self, **parameters: Type) -> None:
+        self.parameters = {name: Value(self, type, f"%{name}") for name, type in parameters.items()}
+        self.declarations: set[str] = set()
+        self._prologue: list[str] = []
+        self._lines: list[str] = []
+        self._names = 0
+
+    def definition(self, name: str, linkage: str = "") -> str:
+        parameters = ", ".join(map(str, self.parameters.values()))
+        body = "\n".join([*self._prologue, *self._lines])
+        return f"define {linkage} void @{name}({parameters}) #0 {{\n{body}\nret void\n}}\n"
+
+    def write(self, line: str) -> None:
+        self._lines.append(line)
+
+    def emit(self, type: Type, instruction: str) -> Value:
+        self._names += 1
+        self._lines.append(f"%v{self._names} = {instruction}")
+        return Value(self, type, f"%v{self._names}")
+
+    @contextlib.contextmanager
+    def prologue(self) -> Iterator[None]:
+        """Emit at the start of the function, where a value is visible everywhere."""
+        body, self._lines = self._lines, self._prologue
+        yield
+        self._lines = body
+
+    def reserve(self, type: str) -> Value:
+        with self.prologue():
+            return self.emit(PTR, f"alloca {type}, align 64")
+
+    def stack_array(self, size: int, dtype: Any) -> Pointer:
+        return Pointer(self.reserve(f"[{size * np.dtype(dtype).itemsize} x i8]"), np.dtype(dtype))
+
+    def constant(self, type: Type, value: float | Sequence[float]) -> Value:
+        def spell(number: float) -> str:
+            if type.element == "float":
+                return "0x" + struct.pack(">d", np.float32(number)).hex()
+            bits = int(type.element[1:])
+            return str((int(number) + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1))
+
+        if isinstance(value, Sequence):
+            return Value(self, type, "<" + ", ".join(f"{type.element} {spell(x)}" for x in value) + ">")
+        return Value(self, type, f"splat ({type.element} {spell(value)})" if type.lanes else spell(value))
+
+    def index(self, value: Index) -> Value:
+        return self.constant(I64, value) if isinstance(value, int) else value
+
+    def call(self, function: str | Value, result: Type, *arguments: Value) -> Value:
+        if isinstance(function, str):
+            self.declarations.add(
+                f"declare {result} @{function}({', '.join(str(x.type) for x in arguments)})"
+            )
+        callee = f"@{function}" if isinstance(function, str) else function.name
+        call = f"call {result} {callee}({', '.join(map(str, arguments))})"
+        if result != VOID:
+            return self.emit(result, call)
+        self.write(call)
+        return Value(self, VOID, "")
+
+    def intrinsic(self, name: str, first: Value, *rest: Value | float) -> Value:
+        """One of LLVM's generic intrinsics whose operands and result have one type."""
+        return self.call(f"llvm.{name}.{first.type.suffix}", first.type, first, *map(first.like, rest))
+
+    def select(self, condition: Value, chosen: Value, otherwise: Value | float) -> Value:
+        return self.emit(chosen.type, f"select {condition}, {chosen}, {chosen.like(otherwise)}")
+
+    def shuffle(self, lanes: Sequence[int], first: Value, second: Value | None = None) -> Value:
+        """Pick lanes from two vectors laid end to end. A lane of -1 holds anything."""
+        if list(lanes) == list(range(first.type.lanes)):
+            return first
+        mask = ", ".join(f"i32 {lane if lane >= 0 else 'poison'}" for lane in lanes)
+        other = second or f"{first.type} poison"
+        return self.emit(
+            Type(first.type.element, len(lanes)),
+            f"shufflevector {first}, {other}, <{len(lanes)} x i32> <{mask}>",
+        )
+
+    def lanes(self, vector: Value, start: int, count: int) -> Value:
+        """`count` lanes from `start`, of which those past the end hold anything."""
+        return self.shuffle([i if i < vector.type.lanes else -1 for i in range(start, start + count)], vector)
+
+    def join(self, vectors: Sequence[Value]) -> Value:
+        """A power of two of vectors, end to end."""
+        if len(vectors) == 1:
+            return vectors[0]
+        low, high = self.join(vectors[: len(vectors) // 2]), self.join(vectors[len(vectors) // 2 :])
+        return self.shuffle(range(2 * low.type.lanes), low, high)
+
+    def splat(self, scalar: Value, lanes: int) -> Value:
+        type = Type(scalar.type.element, lanes)
+        first = self.emit(type, f"insertelement {type} poison, {scalar}, i32 0")
+        return self.emit(type, f"shufflevector {first}, {type} poison, <{lanes} x i32> zeroinitializer")
+
+    def lane(self, vector: Value, lane: int) -> Value:
+        return self.emit(Type(vector.type.element), f"extractelement {vector}, i32 {lane}")
+
+    @contextlib.contextmanager
+    def loop(self, start: Index, stop: Index) -> Iterator[Value]:
+        """`for index in range(start, stop)`."""
+        known = isinstance(start, int) and isinstance(stop, int)
+        if isinstance(start, int) and isinstance(stop, int) and stop == start + 1:
+            yield self.index(start)
+            return
+        counter, body, done = Variable(self.index(start)), self.label(), self.label()
+        runs = self.constant(Type("i1"), start < stop) if known else self.index(start) < stop  # type: ignore[operator]
+        self.branch(runs, body, done)
+        self.write(f"{body}:")
+        index = counter.value
+        yield index
+        counter.value = following = index.binary("add nsw", 1)
+        self.branch(following.equals(stop), done, body)
+        self.write(f"{done}:")
+
+    @contextlib.contextmanager
+    def forever(self) -> Iterator[str]:
+        """`while True`. It yields the label that `leave_if` takes."""
+        body, done = self.label(), self.label()
+        self.write(f"br label %{body}\n{body}:")
+        yield done
+        self.write(f"br label %{body}\n{done}:")
+
+    def leave_if(self, condition: Value, label: str) -> None:
+        self.branch(condition, label, stay := self.label())
+        self.write(f"{stay}:")
+
+    @contextlib.contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        self.branch(condition, body := self.label(), done := self.label())
+        self.write(f"{body}:")
+        yield
+        self.write(f"br label %{done}\n{done}:")
+
+    def label(self) -> str:
+        self._names += 1
+        return f"b{self._names}"
+
+    def branch(self, condition: Value, then: str, otherwise: str) -> None:
+        self.write(f"br {condition}, label %{then}, label %{otherwise}")

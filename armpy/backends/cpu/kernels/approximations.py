@@ -1,0 +1,75 @@
+"""Transcendental functions in terms of the primitives that vector units have. Errors are a few ulps."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from armpy.backends.codegen.expression import Expr, Kind, constant
+from armpy.backends.codegen.formulas import clamp, equal, fma, select
+
+_LN2_HIGH = 0.693359375  # few bits, so that its multiples are exact
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_MAGIC = float(3 << 22)  # adding it rounds to an integer, which lands in the low bits
+
+
+def expand(value: Expr) -> Expr:
+    return value.transform(
+        lambda node: _EXPANSIONS[node.op](*node.arguments) if node.op in _EXPANSIONS else node
+    )
+
+
+def _bits(x: Expr, kind: Kind) -> Expr:
+    return Expr("bits", kind, (x,))
+
+
+def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """Coefficients start with the constant term."""
+    result = constant(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        result = fma(result, x, coefficient)
+    return result
+
+
+def _exp(x: Expr) -> Expr:
+    """`2**n * exp(r)`. The power comes in two halves, so that overflow and subnormal results are right."""
+    x = clamp(x, -104, 89)
+    shifted = fma(x, 1 / math.log(2), _MAGIC)
+    n = shifted - _MAGIC
+    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+    series = _polynomial(r, EXP)
+    exponent = _bits(shifted, "int32") << 23
+    half = (_bits(shifted, "int32") >> 1) << 23
+    return series * _bits(half + (127 << 23), "float32") * _bits(exponent - half + (127 << 23), "float32")
+
+
+def _log(x: Expr) -> Expr:
+    """`n * log(2) + log(m)` with `m` around 1, where `log(m) = 2 * atanh((m - 1) / (m + 1))`."""
+    tiny, root_half = x < 2.0**-126, 0x3F3504F3
+    above = _bits(select(tiny, x * 2.0**23, x), "int32") - root_half
+    n = (above >> 23).to("float32") - select(tiny, 23.0, 0.0)
+    m = _bits((above & 0x7FFFFF) + root_half, "float32")
+    s = (m - 1) / (m + 1)
+    result = fma(n, _LN2_HIGH, fma(n, _LN2_LOW, s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)])))
+    special = select(equal(x, 0), -math.inf, select(x < 0, math.nan, x))
+    return select((x > 0) & (x < math.inf), result, special)
+
+
+def _tanh(x: Expr) -> Expr:
+    x = clamp(x, -TANH_LIMIT, TANH_LIMIT)
+    return clamp(x * _polynomial(x * x, TANH_ABOVE) / _polynomial(x * x, TANH_BELOW), -1, 1)
+
+
+def _erf(x: Expr) -> Expr:
+    x = clamp(x, -ERF_LIMIT, ERF_LIMIT)
+    return clamp(x * _polynomial(x * x, ERF_ABOVE) / _polynomial(x * x, ERF_BELOW), -1, 1)
+
+
+# Least-squares fits of the relative error, reweighted towards its maximum. Those of `tanh` and `erf` are
+# rational in x squared, up to the limit beyond which the function rounds to 1.
+EXP = (1, 0.999999707, 0.499991483, 0.166676376, 0.0418981001, 0.00829028322)
+TANH_LIMIT, ERF_LIMIT = 9, 4
+TANH_ABOVE = (0.999999979, 0.133810242, 0.00349558646, 2.0609057e-05, 1.33546299e-08)
+TANH_BELOW = (1, 0.467143398, 0.0258769757, 0.000328563219, 7.77654464e-07)
+ERF_ABOVE = (1.12837914, 0.193546021, 0.0531018787, 0.00388338768, 0.000284567334, 1.98678039e-06)
+ERF_BELOW = (1, 0.50485825, 0.115350402, 0.015207337, 0.00118558265, 3.74202306e-05)
+
+_EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {"exp": _exp, "log": _log, "tanh": _tanh, "erf": _erf}

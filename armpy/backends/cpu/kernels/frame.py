@@ -1,0 +1,207 @@
+"""Evaluates an operation's expression at a position in its loop nest."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from armpy.backends.codegen.expression import Expr
+from armpy.backends.codegen.program import Store
+from armpy.backends.codegen.view import View
+from armpy.backends.cpu.builder import Index, Pointer, Type, Value
+from armpy.backends.cpu.kernels import arithmetic
+from armpy.backends.cpu.kernels.kernel import Kernel
+from armpy.graph import Shape
+
+
+class Site(NamedTuple):
+    """One vector of elements, at constant distances from a frame's position."""
+
+    steps: Shape  # along each axis
+    count: int  # of lanes in use
+
+
+class Frame:
+    """A position, with the values already computed there. Vectors run along `axis`.
+
+    With `as_bytes`, integers are 8 bits wide and a vector holds four times as many.
+    """
+
+    def __init__(self, b: Kernel, operation: Store, axis: int, as_bytes: bool = False) -> None:
+        self.b, self.operation, self.axis, self.as_bytes = b, operation, axis, as_bytes
+        self.lanes = b.target.lanes * (4 if as_bytes else 1)
+        self.nodes = list(operation.value.walk())
+        scatter = getattr(operation, "scatter", None)
+        self.axes: dict[Expr, frozenset[int]] = {}  # those that each node varies along
+        for node in (*self.nodes, *(scatter.walk() if scatter else ())):
+            self.axes[node] = self._axes_of(node)
+        views = [operation.output, *(node.detail for node in self.axes if node.op == "load")]
+        self.pointers = {view: b.pointer(view) for view in dict.fromkeys(views)}
+        self.signed = not as_bytes or not any(view.dtype.kind == "u" for view in views[1:] or views)
+        self._known: dict[tuple[Expr, Shape, int], Value] = {}
+
+    def moved(self, axis: int, distance: Index) -> "Frame":
+        """A frame further along an axis. What it computes stays in it, as values stay in a loop."""
+        frame = copy.copy(self)
+        frame.pointers = {
+            view: pointer + distance * view.strides[axis] if view.strides[axis] else pointer
+            for view, pointer in self.pointers.items()
+        }
+        frame._known = {key: value for key, value in self._known.items() if axis not in self.axes[key[0]]}
+        return frame
+
+    def site(self, count: int, *moves: tuple[int, int]) -> Site:
+        """`moves` are pairs of an axis and a distance."""
+        steps = [0] * len(self.operation.shape)
+        for axis, distance in moves:
+            steps[axis] += distance
+        return Site(tuple(steps), count)
+
+    def define(self, node: Expr, site: Site, value: Value) -> None:
+        """Supply a product or a reduction."""
+        self._known[self._key(node, site, self.lanes)] = value
+
+    def define_product(self, site: Site, value: Value) -> None:
+        for node in self.nodes:
+            if node.op == "product":
+                self.define(node, site, value)
+
+    def hoist(self, sites: Iterable[Site], unbound: Iterable[int], nodes: Iterable[Expr]) -> None:
+        """Compute now, ahead of the loops over `unbound`, those of `nodes` that do not vary in them."""
+        varying = set(unbound)
+        offsets = {inner for node in self.nodes if node.op == "load" for inner in node.arguments}
+        for site in sites:
+            blocked: set[Expr] = set()
+            for node in nodes:
+                if self._key(node, site, self.lanes) in self._known:
+                    continue
+                if (
+                    node.op in ("reduce", "product")
+                    or self.axes[node] & varying
+                    or blocked & set(node.arguments)
+                ):
+                    blocked.add(node)
+                elif node in offsets and self.axis not in self.axes[node]:
+                    self.value(node, site, 1)
+                else:
+                    self.value(node, site)
+
+    def value(self, node: Expr, site: Site, lanes: int = 0) -> Value:
+        lanes = lanes or self.lanes
+        key = self._key(node, site, lanes)
+        if key not in self._known:
+            self._known[key] = self._compute(node, site, lanes)
+        return self._known[key]
+
+    def constant(self, node: Expr, lanes: int) -> Value:
+        type = Type("i8", lanes) if self.as_bytes and lanes > 1 else arithmetic.type_of(node, lanes)
+        return self.b.constant(type, node.detail)
+
+    def store(self, sites: Sequence[Site]) -> None:
+        b, value, dtype = self.b, self.operation.value, self.operation.output.dtype
+        if value.op == "steps" and dtype.itemsize == 1 and value.limit <= 255:
+            low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+            if low <= value.detail[0] and value.detail[1] <= high:
+                for first in range(0, len(sites), 4):
+                    self._store_packed(sites[first : first + 4], low, high)
+                return
+        for site in sites:
+            self._write(site, arithmetic.narrow(b, self.value(value, site), dtype), site.count)
+
+    def _store_packed(self, sites: Sequence[Site], low: int, high: int) -> None:
+        """Four vectors saturate to bytes together, and go to memory in as few pieces as they can."""
+        b, steps, sign = self.b, self.operation.value, "s" if low else "u"
+        vectors = [arithmetic.rounded(b, steps, self.value(steps.arguments[0], site)) for site in sites]
+        packed = b.target.narrow(b, (vectors * 4)[:4], signed=low < 0)
+        packed = packed if steps.detail[0] == low else b.intrinsic(f"{sign}max", packed, steps.detail[0])
+        packed = packed if steps.detail[1] == high else b.intrinsic(f"{sign}min", packed, steps.detail[1])
+        output, first = self.operation.output, 0
+        places = [_offset(output, site) for site in sites]
+        for last, site in enumerate(sites):
+            contiguous = output.strides[self.axis] == 1 and site.count == self.lanes
+            if not (contiguous and places[last + 1 : last + 2] == [places[last] + self.lanes]):
+                count = (last - first) * self.lanes + site.count
+                width = max(self.lanes, 1 << (count - 1).bit_length())
+                self._write(sites[first], b.lanes(packed, first * self.lanes, width), count)
+                first = last + 1
+
+    def _write(self, site: Site, bits: Value, count: int) -> None:
+        b, output = self.b, self.operation.output
+        place, stride = self.pointers[output] + _offset(output, site), output.strides[self.axis]
+        scatter = getattr(self.operation, "scatter", None)
+        if scatter and self.axis in self.axes[scatter]:
+            offsets = self.value(scatter, site)
+            for lane in range(count):
+                (place + lane * stride + b.lane(offsets, lane)).store(b.lane(bits, lane))
+            return
+        if scatter:
+            place += b.lane(self.value(scatter, site, 1), 0)
+        if stride == 1:
+            return b.target.store(b, place, bits, count)
+        for lane in range(count if stride else 1):
+            (place + lane * stride).store(b.lane(bits, lane))
+
+    def _compute(self, node: Expr, site: Site, lanes: int) -> Value:
+        if node.op == "constant":
+            return self.constant(node, lanes)
+        if node.op in ("reduce", "product"):
+            return self.b.lanes(self._known[self._key(node, site, self.lanes)], 0, lanes)
+        if node.op == "load":
+            bits = self._load(node, site, lanes)
+            return bits if self.as_bytes and lanes > 1 else arithmetic.widen(self.b, bits, node.detail.dtype)
+        arguments = [self.value(argument, site, lanes) for argument in node.arguments]
+        return arithmetic.compute(self.b, node, arguments, self.signed or lanes == 1)
+
+    def _load(self, node: Expr, site: Site, lanes: int) -> Value:
+        b, view = self.b, node.detail
+        place, stride = self.pointers[view] + _offset(view, site), view.strides[self.axis]
+        count = min(site.count, lanes)
+        for offset in node.arguments:
+            if self.axis not in self.axes[offset]:
+                place += b.lane(self.value(offset, site, 1), 0)
+            elif is_byte_table(view):
+                return b.target.look_up(b, place, self.value(offset, site).resize("i8"))
+            else:
+                ramp = b.constant(Type("i32", lanes), [lane * stride for lane in range(lanes)])
+                return b.target.gather(b, place, self.value(offset, site) + ramp, count)
+        if stride == 0:
+            return b.splat(place.load(), lanes)
+        return load_strided(b, place, stride, lanes, count)
+
+    def _axes_of(self, node: Expr) -> frozenset[int]:
+        operation = self.operation
+        if node.op == "product":
+            return frozenset(range(len(operation.shape)))
+        axes = frozenset[int]().union(*(self.axes[argument] for argument in node.arguments))
+        if node.op == "load":
+            return axes | {axis for axis, stride in enumerate(node.detail.strides) if stride}
+        if node.op == "reduce":
+            return frozenset(range(getattr(operation, "outer", 0)))
+        return axes
+
+    def _key(self, node: Expr, site: Site, lanes: int) -> tuple[Expr, Shape, int]:
+        axes = self.axes[node]
+        steps = tuple(step if axis in axes else 0 for axis, step in enumerate(site.steps))
+        return node, (*steps, site.count if self.axis in axes else 0), lanes
+
+
+def load_strided(b: Kernel, source: Pointer, stride: int, lanes: int, count: int) -> Value:
+    """With a short stride, one wide load and a shuffle beat a load for each lane."""
+    if stride == 1 or count == 1:
+        return b.target.load(b, source, lanes, count)
+    if abs(stride) > 4:
+        return b.target.gather(
+            b, source, b.constant(Type("i32", lanes), [i * stride for i in range(lanes)]), count
+        )
+    span, lowest = abs(stride) * (count - 1) + 1, min(stride * (count - 1), 0)
+    loaded = b.target.load(b, source + lowest, 1 << (span - 1).bit_length(), span)
+    return b.shuffle([min(lane, count - 1) * stride - lowest for lane in range(lanes)], loaded)
+
+
+def is_byte_table(view: View) -> bool:
+    return view.buffer.nbytes == view.buffer.size == 256 and not view.offset and not any(view.strides)
+
+
+def _offset(view: View, site: Site) -> int:
+    return sum(step * stride for step, stride in zip(site.steps, view.strides, strict=True))

@@ -1,0 +1,179 @@
+"""The general loop nest: maps, copies, gathers, reductions, pooling and softmax."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from armpy.backends.codegen.expression import Expr, constant, reduction_start
+from armpy.backends.codegen.program import Loop
+from armpy.backends.cpu.builder import Index, Type, Value, Variable
+from armpy.backends.cpu.kernels.approximations import expand
+from armpy.backends.cpu.kernels.arithmetic import combine
+from armpy.backends.cpu.kernels.frame import Frame, Site, is_byte_table
+from armpy.backends.cpu.kernels.kernel import Kernel
+
+Body = Callable[[Frame, Sequence[Site]], None]
+
+_ENOUGH_TASKS = 8
+_UNROLLED_NODES = 24  # a longer expression has enough work in one vector to fill the pipeline
+
+
+def loop(b: Kernel, operation: Loop) -> None:
+    _Nest(b, _normalized(operation)).emit()
+
+
+def _normalized(operation: Loop) -> Loop:
+    """The outer axes in the order of the output, and as few axes as possible."""
+    value, shape = expand(operation.value), operation.shape
+    if 0 in shape[operation.outer :]:
+        value = value.transform(lambda node: reduction_start(node) if node.op == "reduce" else node)
+        shape = tuple(max(size, 1) for size in shape)
+    order = sorted(range(operation.outer), key=lambda axis: -abs(operation.output.strides[axis]))
+    order += range(operation.outer, len(shape))
+    operation = operation.replace(value=value)
+    return operation.map_views(lambda view: view._replace(shape=shape).transpose(order)).coalesced()
+
+
+class _Nest:
+    def __init__(self, b: Kernel, operation: Loop) -> None:
+        self.b, self.operation, self.shape = b, operation, operation.shape
+        self.outer, self.inner = range(operation.outer), range(operation.outer, len(self.shape))
+        self.axis = _vector_axis(operation, b.target.lanes)
+        self.root = Frame(b, operation, self.axis, _works_on_bytes(operation, self.axis))
+        packs = operation.output.dtype.itemsize == 1 and operation.value.op == "steps"
+        self.unroll = 4 if packs or len(self.root.nodes) <= _UNROLLED_NODES else 2 if operation.inner else 1
+        trips = [self._trips(axis) for axis in self.outer]
+        enough = (axis for axis in self.outer if trips[axis] >= _ENOUGH_TASKS)
+        self.shared_axis = next(enough, trips.index(max(trips)))
+
+    def emit(self) -> None:
+        if 0 not in self.shape:
+            self._walk(self.root, [self.root.site(1)], self.outer, self.root.nodes, self._element)
+
+    def _element(self, frame: Frame, sites: Sequence[Site]) -> None:
+        """Everything that happens at one position of the outer axes."""
+        for node in frame.nodes:
+            if node.op == "reduce":
+                self._reduce(frame, sites, node)
+        if self.operation.stores_once:
+            frame.store(sites)
+        else:
+            self._walk(frame, sites, self.inner, frame.nodes, Frame.store)
+
+    def _reduce(self, frame: Frame, outer_sites: Sequence[Site], node: Expr) -> None:
+        b, (term,), across_lanes = self.b, node.arguments, self.axis in self.inner
+        start = frame.constant(self._start(node), frame.lanes)
+        vectors = (
+            min(self.unroll, -(-self.shape[self.axis] // frame.lanes)) if across_lanes else len(outer_sites)
+        )
+        totals = [Variable(start) for _ in range(vectors)]
+
+        def accumulate(frame: Frame, sites: Sequence[Site]) -> None:
+            for total, site in zip(totals, sites, strict=False):
+                x = frame.value(term, site)
+                if across_lanes and site.count < frame.lanes:
+                    in_use = b.constant(Type("i1", frame.lanes), [i < site.count for i in range(frame.lanes)])
+                    x = b.select(in_use, x, start)
+                total.value = combine(b, node, total.value, x, frame.signed)
+
+        self._walk(frame, outer_sites, self.inner, list(term.walk()), accumulate)
+        results = [total.value for total in totals]
+        if across_lanes:
+            results = [self._across_lanes(frame, node, results)]
+        for site, result in zip(outer_sites, results, strict=True):
+            frame.define(node, site, result)
+
+    def _across_lanes(self, frame: Frame, node: Expr, vectors: list[Value]) -> Value:
+        """A butterfly, which leaves the result in every lane."""
+        while len(vectors) > 1:
+            vectors = [*vectors[2:], combine(self.b, node, vectors[0], vectors[1], frame.signed)]
+        (total,) = vectors
+        for level in range(frame.lanes.bit_length() - 1):
+            partners = self.b.shuffle([lane ^ (1 << level) for lane in range(frame.lanes)], total)
+            total = combine(self.b, node, total, partners, frame.signed)
+        return total
+
+    def _start(self, reduction: Expr) -> Expr:
+        if not self.root.as_bytes:
+            return reduction_start(reduction)
+        limits = np.iinfo(np.int8 if self.root.signed else np.uint8)
+        return constant(limits.min if reduction.detail == "max" else limits.max, "int32")
+
+    def _walk(self, frame: Frame, sites: Sequence[Site], axes: range, nodes: list[Expr], body: Body) -> None:
+        """Emit the loops over `axes` around `body`, which computes `nodes`."""
+        if not axes:
+            return body(frame, sites)
+        b, axis, rest = self.b, axes[0], axes[1:]
+        if not self.operation.ordered:
+            frame.hoist(sites, range(axis, len(self.shape)), nodes)
+        trips = self._trips(axis)
+        first, stop = b.task_range(trips) if axis == self.shared_axis else (0, trips)
+        if axis != self.axis:
+            with b.loop(first, stop) as index:
+                self._walk(frame.moved(axis, index), sites, rest, nodes, body)
+            return
+        block = self.unroll * frame.lanes
+
+        def vectors(start: Index, size: int) -> None:
+            counts = {at: min(size - at, frame.lanes) for at in range(0, size, frame.lanes)}
+            inside = [frame.site(count, (axis, at)) for at, count in counts.items()]
+            self._walk(frame.moved(axis, start), inside, rest, nodes, body)
+
+        whole, tail = divmod(self.shape[axis], block)
+        if whole:
+            with b.loop(first, stop) as index:
+                vectors(index * block, block)
+        if tail:
+            with b.when(b.index(stop).equals(trips)):
+                vectors(whole * block, tail)
+
+    def _trips(self, axis: int) -> int:
+        """The vector axis goes in blocks, and its last trip takes what is left over too."""
+        block = self.unroll * self.root.lanes if axis == self.axis else 1
+        return max(self.shape[axis] // block, 1)
+
+
+def _vector_axis(operation: Loop, lanes: int) -> int:
+    """The last outer axis or the last inner one, whichever needs fewer instructions for each element."""
+
+    def cost(axis: int) -> float:
+        size = operation.shape[axis]
+        views = [
+            *operation.reads,
+            *([] if operation.stores_once and axis >= operation.outer else [operation.output]),
+        ]
+        per_vector = 2 + sum(1 if view.strides[axis] in (0, 1) else min(size, lanes) for view in views)
+        across_lanes = 8 / np.prod(operation.shape[operation.outer :]) if axis >= operation.outer else 0
+        return float(per_vector * -(-size // lanes) / max(size, 1) + across_lanes)
+
+    last_outer, last = operation.outer - 1, len(operation.shape) - 1
+    return last_outer if operation.ordered else min((last_outer, last), key=cost)
+
+
+def _works_on_bytes(operation: Loop, axis: int) -> bool:
+    """Whether computing in 8 bits gives the same result, as for copies, table look-ups and maxima."""
+    views = [operation.output, *operation.reads]
+    if operation.scatter or any(
+        x.dtype.name not in ("int8", "uint8") or x.strides[axis] not in (0, 1) for x in views
+    ):
+        return False
+    types = {view.dtype for view in operation.reads}
+    exact: set[Expr] = (
+        set()
+    )  # the nodes whose whole value fits the one type; of others the low bits are right
+    for node in operation.value.walk():
+        if node.op == "constant" and len(types) == 1:
+            limits = np.iinfo(*types)
+            exact.update([node] if limits.min <= node.detail <= limits.max else [])
+        elif node.op == "load":
+            varies = any(view.strides[axis] for offset in node.arguments for view in offset.views())
+            if node.arguments and not (is_byte_table(node.detail) and varies):
+                return False
+            exact.update([node] if len(types) == 1 else [])
+        elif (node.detail if node.op == "reduce" else node.op) in ("min", "max") and exact >= set(
+            node.arguments
+        ):
+            exact.add(node)
+        elif node.op not in ("constant", "add", "sub", "and"):
+            return False
+    return True

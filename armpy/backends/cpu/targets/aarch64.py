@@ -1,0 +1,86 @@
+"""AArch64 with plain NEON, with dotprod, or with i8mm."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from armpy.backends.cpu.builder import I32, VOID, Builder, Pointer, Type, Value, Variable
+from armpy.backends.cpu.targets.portable import Dot, Grid, WithHalves
+
+
+class LaneDot(Dot):
+    """NEON multiplies by one lane of a register, so one load of activations serves four steps."""
+
+    steps_per_load = 4
+    temporaries = 0
+
+
+class WordDot(LaneDot):
+    def add(self, b: Builder, total: Value, activations: Value, weights: Value) -> Value:
+        return total + b.call("llvm.aarch64.neon.smull.v4i32", total.type, weights, activations)
+
+
+class ByteDot(LaneDot):
+    def add(self, b: Builder, total: Value, activations: Value, weights: Value) -> Value:
+        return b.call(
+            "llvm.aarch64.neon.sdot.v4i32.v16i8", total.type, total, weights, activations.reinterpret("i8")
+        )
+
+
+class MatrixDot(Dot):
+    """`smmla` multiplies two rows by two filters, eight deep, so a sum holds a 2x2 block."""
+
+    rows_together = 2
+    temporaries = 5  # a step's weights take two registers for each vector
+
+    def accumulate(
+        self, b: Builder, sums: list[list[Variable]], rows: Sequence[Pointer], weights: Grid
+    ) -> None:
+        for first in range(0, len(rows), 2):
+            pair = b.join([row.load(8) for row in rows[first : first + 2]])
+            for column, vector in enumerate(weights[0]):
+                for half in (0, 1):
+                    total, filters = sums[first + half][column], b.lanes(vector, 16 * half, 16)
+                    total.value = b.call(
+                        "llvm.aarch64.neon.smmla.v4i32.v16i8", total.type, total.value, pair, filters
+                    )
+
+    def arrange(self, b: Builder, grid: Grid) -> Grid:
+        return [
+            [b.shuffle(lanes, upper, lower) for upper, lower in zip(*grid[first : first + 2], strict=True)]
+            for first in range(0, len(grid), 2)
+            for lanes in ((0, 1, 4, 5), (2, 3, 6, 7))
+        ]
+
+
+class Neon(WithHalves):
+    registers = 32
+    loads_per_product = 0.5
+    float_dot = LaneDot(np.float32, np.float32, 1)
+    byte_dot: Dot = WordDot(np.int16, np.int16, 1)
+
+    def __init__(self, features: Sequence[str]) -> None:
+        super().__init__(features)
+        if "dotprod" in features:
+            self.byte_dot = self.window_dot = ByteDot(np.int8, np.int8, 4)
+        if "i8mm" in features:
+            self.byte_dot = MatrixDot(np.int8, np.int8, 8)
+
+    def round(self, b: Builder, x: Value) -> Value:
+        return b.call("llvm.aarch64.neon.fcvtns.v4i32.v4f32", x.type.of("i32"), x)
+
+    def narrow(self, b: Builder, vectors: Sequence[Value], signed: bool) -> Value:
+        words = [b.call("llvm.aarch64.neon.sqxtn.v4i16", Type("i16", 4), vector) for vector in vectors]
+        function = f"llvm.aarch64.neon.{'sqxtn' if signed else 'sqxtun'}.v8i8"
+        return b.join([b.call(function, Type("i8", 8), b.join(words[first : first + 2])) for first in (0, 2)])
+
+    def look_up(self, b: Builder, table: Pointer, indices: Value) -> Value:
+        wide = b.lanes(indices, 0, 16)
+        result = wide.like(0)
+        for start in range(0, 256, 64):
+            quarter = [(table + start + at).load(16) for at in range(0, 64, 16)]
+            result = b.call("llvm.aarch64.neon.tbx4.v16i8", wide.type, result, *quarter, wide - start)
+        return b.lanes(result, 0, indices.type.lanes)
+
+    def relax(self, b: Builder) -> None:
+        b.call("llvm.aarch64.isb", VOID, b.constant(I32, 15))  # `yield` takes no time on most cores

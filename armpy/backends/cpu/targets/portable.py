@@ -1,0 +1,139 @@
+"""The primitives that kernels are written in, in forms that LLVM can compile for any processor."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from armpy.backends.cpu.builder import Builder, Pointer, Type, Value, Variable, element_of
+
+Grid = list[list[Value]]
+
+
+class Dot:
+    """How a tile accumulates products. In one step each lane takes `width` of them.
+
+    A step's weights are laid out as (filters, width), and its `width` activations are broadcast.
+    """
+
+    temporaries = 1  # registers that a step needs, apart from sums and weights
+    steps_per_load = 1  # above 1, each row keeps a register of activations for this many steps
+    rows_together = 1
+
+    def __init__(self, activation: Any, weight: Any, width: int) -> None:
+        self.activation, self.weight, self.width = np.dtype(activation), np.dtype(weight), width
+
+    def add(self, b: Builder, total: Value, activations: Value, weights: Value) -> Value:
+        """`activations` has the type of `total`, with a step's elements in each lane."""
+        if total.type.element == "float":
+            return b.intrinsic("fmuladd", activations, weights, total)
+        products = activations.reinterpret("i16").resize("i32") * weights.resize("i32")
+        even, odd = (b.shuffle(range(first, products.type.lanes, 2), products) for first in (0, 1))
+        return total + (even + odd)
+
+    def broadcasts(self, b: Builder, row: Pointer, type: Type, steps: int) -> list[Value]:
+        """The activations of consecutive steps."""
+        element = "float" if type.element == "float" else f"i{8 * self.activation.itemsize * self.width}"
+        if steps == 1:
+            return [b.splat(row.load_as(Type(element)), type.lanes)]
+        loaded = row.load_as(Type(element, steps))
+        return [b.shuffle([step] * type.lanes, loaded) for step in range(steps)]
+
+    def accumulate(
+        self, b: Builder, sums: list[list[Variable]], rows: Sequence[Pointer], weights: Grid
+    ) -> None:
+        """Take one step for each list of weight vectors."""
+        broadcasts = (self.broadcasts(b, row, sums[0][0].type, len(weights)) for row in rows)
+        by_row = list(broadcasts) if len(weights) > 1 else broadcasts
+        for step, vectors in enumerate(weights):
+            for totals, activations in zip(sums, by_row, strict=True):
+                for total, vector in zip(totals, vectors, strict=True):
+                    total.value = self.add(b, total.value, activations[step], vector)
+
+    def arrange(self, b: Builder, grid: Grid) -> Grid:
+        """From rows of filters to the order that sums are kept in, and back again."""
+        return grid
+
+
+class Target:
+    """The portable target. The others override the primitives that they have better instructions for."""
+
+    lanes = 4  # of 32 bits
+    registers = 16
+    loads_per_product = 1.0  # vector loads that the processor can issue for each multiply-add
+    float_dot = Dot(np.float32, np.float32, 1)
+    byte_dot = Dot(np.int16, np.int16, 2)
+    window_dot: Dot | None = None  # four bytes to a lane, for depthwise convolutions
+
+    def __init__(self, features: Sequence[str] = ()) -> None:
+        self.features = features
+
+    @property
+    def byte_type(self) -> np.dtype[Any]:
+        """The signedness of 8-bit tensors inside a subgraph."""
+        return self.byte_dot.activation if self.byte_dot.activation.itemsize == 1 else np.dtype(np.uint8)
+
+    def load(self, b: Builder, source: Pointer, lanes: int, count: int) -> Value:
+        """Touches only the first `count` elements. The other lanes are zero."""
+        loaded = source.load(count)
+        zeros = b.constant(loaded.type, 0)
+        return b.shuffle([min(lane, count) for lane in range(lanes)], loaded, zeros)
+
+    def store(self, b: Builder, destination: Pointer, value: Value, count: int) -> None:
+        destination.store(b.lanes(value, 0, count))
+
+    def gather(self, b: Builder, source: Pointer, offsets: Value, count: int) -> Value:
+        result = b.constant(offsets.type.of(element_of(source.dtype)), 0)
+        for lane in range(count):
+            element = (source + b.lane(offsets, lane)).load()
+            result = b.emit(result.type, f"insertelement {result}, {element}, i32 {lane}")
+        return result
+
+    def look_up(self, b: Builder, table: Pointer, indices: Value) -> Value:
+        """Bytes from a table of 256."""
+        return self.gather(b, table, indices.resize("i32", signed=False), indices.type.lanes)
+
+    def round(self, b: Builder, x: Value) -> Value:
+        """To the nearest int32, ties to even. A value beyond 2**22 may become any other such of its sign."""
+        magic = 3 << 22  # adding it leaves the rounded number in the low bits
+        x = b.select(x < -(2**22), x.like(-(2**22)), x)
+        return (x + float(magic)).reinterpret("i32") - int(np.float32(magic).view(np.int32))
+
+    def narrow(self, b: Builder, vectors: Sequence[Value], signed: bool) -> Value:
+        """Four int32 vectors as one of bytes, saturated."""
+        low, high = (-128, 127) if signed else (0, 255)
+        return b.intrinsic("smin", b.intrinsic("smax", b.join(vectors), low), high).resize("i8")
+
+    def shift_in(self, b: Builder, window: Value, column: Value) -> Value:
+        """Drop the low byte of each lane, and make a byte of `column` its high one."""
+        return (window >> 8) | (column.resize("i32", signed=False) << 24)
+
+    def relax(self, b: Builder) -> None:
+        """Ease off for a moment in a loop that waits for another thread."""
+
+    def half_to_float(self, b: Builder, bits: Value) -> Value:
+        wide = bits.resize("i32", signed=False)
+        magnitude = (wide & 0x7FFF) << 13
+        # The product moves the exponent's bias, and normalizes subnormal numbers on the way.
+        finite = (magnitude.reinterpret("float") * 2.0**112).reinterpret("i32")
+        result = b.select(magnitude < 0x7C00 << 13, finite, magnitude | 0x7F800000)
+        return (result | (wide & 0x8000) << 16).reinterpret("float")
+
+    def float_to_half(self, b: Builder, x: Value) -> Value:
+        bits = x.reinterpret("i32")
+        magnitude = bits & 0x7FFFFFFF
+        normal = (magnitude - (112 << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13
+        subnormal = (magnitude.reinterpret("float") + 0.5).reinterpret("i32") - 0x3F000000
+        result = b.select(magnitude < 113 << 23, subnormal, b.intrinsic("smin", normal, 0x7C00))
+        result = b.select(magnitude > 0x7F800000, result.like(0x7E00), result)
+        return (result | (bits >> 16 & 0x8000)).resize("i16")
+
+
+class WithHalves(Target):
+    """A target that converts float16 in hardware."""
+
+    def half_to_float(self, b: Builder, bits: Value) -> Value:
+        return bits.reinterpret("half").convert("fpext", bits.type.of("float"))
+
+    def float_to_half(self, b: Builder, x: Value) -> Value:
+        return x.convert("fptrunc", x.type.of("half")).reinterpret("i16")

@@ -1,0 +1,112 @@
+"""x86-64 with AVX2 or AVX-512, each with or without VNNI."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from armpy.backends.cpu.builder import I32, VOID, Builder, Pointer, Type, Value, element_of
+from armpy.backends.cpu.targets.portable import Dot, WithHalves
+
+
+def _call(b: Builder, name: str, element: str, first: Value, *rest: Value) -> Value:
+    """An instruction that AVX2 and AVX-512 both have, whose result is as wide as its operands."""
+    size = first.type.lanes * first.type.element_bytes
+    function = (
+        f"llvm.x86.avx512.{name}.512"
+        if size == 64
+        else f"llvm.x86.avx2.{name.replace('pmaddw.d', 'pmadd.wd')}"
+    )
+    return b.call(function, Type(element, size // Type(element).element_bytes), first, *rest)
+
+
+class WordDot(Dot):
+    """Bytes are widened first, since `vpmaddubsw` saturates on weights of the full range."""
+
+    temporaries = 2
+
+    def add(self, b: Builder, total: Value, activations: Value, weights: Value) -> Value:
+        return total + _call(b, "pmaddw.d", "i32", activations.reinterpret("i16"), weights)
+
+
+class ByteDot(Dot):
+    def add(self, b: Builder, total: Value, activations: Value, weights: Value) -> Value:
+        function = f"llvm.x86.avx512.vpdpbusd.{32 * total.type.lanes}"
+        return b.call(function, total.type, total, activations.reinterpret("i8"), weights)
+
+
+class Avx2(WithHalves):
+    lanes = 8
+
+    def __init__(self, features: Sequence[str]) -> None:
+        super().__init__(features)
+        if "avxvnni" in features or "avx512vnni" in features:
+            self.byte_dot = self.window_dot = ByteDot(np.uint8, np.int8, 4)
+        else:
+            self.byte_dot = WordDot(np.int16, np.int16, 2)
+
+    def round(self, b: Builder, x: Value) -> Value:
+        return b.call("llvm.x86.avx.cvt.ps2dq.256", x.type.of("i32"), x)
+
+    def narrow(self, b: Builder, vectors: Sequence[Value], signed: bool) -> Value:
+        words = [_call(b, "packssdw", "i16", *vectors[first : first + 2]) for first in (0, 2)]
+        packed = _call(b, "packsswb" if signed else "packuswb", "i8", *words).reinterpret("i32")
+        # The packs work within 128 bits, which leaves groups of four bytes interleaved.
+        order = [4 * group + vector for vector in range(4) for group in range(self.lanes // 4)]
+        return b.shuffle(order, packed).reinterpret("i8")
+
+    def relax(self, b: Builder) -> None:
+        b.call("llvm.x86.sse2.pause", VOID)
+
+
+class Avx512(Avx2):
+    lanes = 16
+    registers = 32
+
+    def load(self, b: Builder, source: Pointer, lanes: int, count: int) -> Value:
+        if count & (count - 1) == 0:
+            return super().load(b, source, lanes, count)
+        type = Type(element_of(source.dtype), lanes)
+        return b.call(
+            f"llvm.masked.load.{type.suffix}.p0",
+            type,
+            source.address,
+            _mask(b, lanes, count),
+            b.constant(type, 0),
+        )
+
+    def store(self, b: Builder, destination: Pointer, value: Value, count: int) -> None:
+        if count & (count - 1) == 0:
+            return super().store(b, destination, value, count)
+        b.call(
+            f"llvm.masked.store.{value.type.suffix}.p0",
+            VOID,
+            value,
+            destination.address,
+            _mask(b, value.type.lanes, count),
+        )
+
+    def round(self, b: Builder, x: Value) -> Value:
+        result, current_rounding = x.type.of("i32"), b.constant(I32, 4)
+        every_lane = b.constant(result, 0), b.constant(Type("i16"), -1)
+        return b.call("llvm.x86.avx512.mask.cvtps2dq.512", result, x, *every_lane, current_rounding)
+
+    def look_up(self, b: Builder, table: Pointer, indices: Value) -> Value:
+        if "avx512vbmi" not in self.features:
+            return super().look_up(b, table, indices)
+        wide = b.lanes(indices, 0, 64)
+        low, high = (_permute(b, (table + at).load(64), wide, (table + at + 64).load(64)) for at in (0, 128))
+        return b.lanes(b.select(wide < 0, high, low), 0, indices.type.lanes)
+
+    def shift_in(self, b: Builder, window: Value, column: Value) -> Value:
+        if "avx512vbmi" not in self.features:
+            return super().shift_in(b, window, column)
+        order = b.constant(Type("i8", 64), [64 + at // 4 if at % 4 == 3 else at + 1 for at in range(64)])
+        return _permute(b, window.reinterpret("i8"), order, b.lanes(column, 0, 64)).reinterpret("i32")
+
+
+def _permute(b: Builder, low: Value, indices: Value, high: Value) -> Value:
+    return b.call("llvm.x86.avx512.vpermi2var.qi.512", low.type, low, indices, high)
+
+
+def _mask(b: Builder, lanes: int, count: int) -> Value:
+    return b.constant(Type("i1", lanes), [lane < count for lane in range(lanes)])
