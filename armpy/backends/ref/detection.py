@@ -12,7 +12,7 @@ from armpy.graph.layers.detection import DetectionPostProcessDescriptor, TopKDes
 @computes(TopKDescriptor)
 def top_k(layer: Layer, x: Array) -> tuple[Array, Array]:
     descriptor: Any = layer.descriptor
-    keys = x.astype(np.float32) if layer.inputs[0].dtype.is_float else x
+    keys: Any = x.astype(np.float32) if layer.inputs[0].dtype.is_float else x
     if descriptor.largest:
         keys = -keys if keys.dtype.kind == "f" else ~keys
     indices = np.argsort(keys, descriptor.axis, kind="stable").take(np.arange(descriptor.k), descriptor.axis)
@@ -38,7 +38,7 @@ def detection_post_process(layer: Layer, *inputs: Array) -> list[Array]:
 
 
 def _decode(encodings: Array, anchors: Array, scales: tuple[float, ...]) -> Array:
-    offsets = encodings[..., :4].astype(np.float64) / np.float32(scales)
+    offsets = encodings[..., :4].astype(np.float64) / np.array(scales, np.float32)
     centres = (offsets[..., :2] * anchors[:, 2:] + anchors[:, :2]).astype(np.float32)
     halves = (0.5 * np.exp(offsets[..., 2:]) * anchors[:, 2:]).astype(np.float32)
     return np.concatenate([centres - halves, centres + halves], -1)

@@ -14,9 +14,9 @@ from armpy.backends.ref.fixed_point import (
     shift_right_rounding,
 )
 from armpy.backends.ref.table import clamped, computes, reals, stored
-from armpy.graph import Array, Layer, TensorInfo
+from armpy.graph import Array, Layer
 from armpy.graph.layers.activation import ActivationDescriptor
-from armpy.graph.layers.recurrent import LstmDescriptor, SvdfDescriptor
+from armpy.graph.layers.recurrent import LstmDescriptor, SvdfDescriptor, row_scales, stored_bounds
 from armpy.graph.layers.recurrent_tables import CENTRE, ONE, sigmoid_table, tanh_table
 
 
@@ -41,8 +41,8 @@ def _by_gate(stacked: Array | None, gates: tuple[str, ...]) -> dict[str, Array]:
 
 class _FloatLstm:
     def __init__(self, layer: Layer, arrays: tuple[Array, ...]) -> None:
-        self.descriptor: Any = layer.descriptor
-        self.inputs = self.descriptor.named(*reals(layer, *arrays))
+        descriptor: Any = layer.descriptor
+        self.descriptor, self.inputs = descriptor, descriptor.named(*reals(layer, *arrays))
 
     def step(self, x: Array, hidden: Array, cell: Array) -> tuple[Array, Array]:
         descriptor, inputs = self.descriptor, self.inputs
@@ -77,9 +77,9 @@ class _IntegerLstm:
     """Gates enter their activation in Q3.12 and leave it in Q0.15."""
 
     def __init__(self, layer: Layer, arrays: tuple[Array, ...]) -> None:
-        self.descriptor: Any = layer.descriptor
-        self.inputs = self.descriptor.named(*(array.astype(np.int64) for array in arrays))
-        self.infos = self.descriptor.named(*(tensor.info for tensor in layer.inputs))
+        descriptor: Any = layer.descriptor
+        self.descriptor, self.inputs = descriptor, descriptor.named(*(x.astype(np.int64) for x in arrays))
+        self.infos = descriptor.named(*(tensor.info for tensor in layer.inputs))
         self.cell_bits = -round(np.log2(self.infos.cell.scale))
 
     def step(self, x: Array, hidden: Array, cell: Array) -> tuple[Array, Array]:
@@ -88,8 +88,8 @@ class _IntegerLstm:
         bias = None if descriptor.layer_norm else inputs.bias
         from_x = _products(x - infos.x.zero_point, inputs.input_weights, bias)
         from_hidden = _products(hidden - infos.hidden.zero_point, inputs.recurrent_weights)
-        total = _int16(scale_rounding_twice(from_x, _scales(infos.input_weights) * infos.x.scale / units))
-        scales = _scales(infos.recurrent_weights) * infos.hidden.scale / units
+        total = _int16(scale_rounding_twice(from_x, row_scales(infos.input_weights) * infos.x.scale / units))
+        scales = row_scales(infos.recurrent_weights) * infos.hidden.scale / units
         sums = _by_gate(_int16(total + scale_rounding_twice(from_hidden, scales)), descriptor.gates)
 
         forget = _look_up(sigmoid_table(), self.gate("forget", sums, cell))
@@ -98,7 +98,7 @@ class _IntegerLstm:
         )
         update = admit * _look_up(tanh_table(12), self.gate("cell", sums, cell))
         cell = shift_right_rounding(forget * cell, 15) + shift_right_rounding(update, 30 - self.cell_bits)
-        cell = _clip_stored(_int16(cell), descriptor.cell_clip, infos.cell)
+        cell = np.clip(cell, *stored_bounds(infos.cell, descriptor.cell_clip))
         emit = _look_up(sigmoid_table(), self.gate("output", sums, cell))
         return self.hidden(emit * _look_up(tanh_table(self.cell_bits), cell)), cell
 
@@ -106,28 +106,29 @@ class _IntegerLstm:
         descriptor, inputs, infos, total = self.descriptor, self.inputs, self.infos, sums[name]
         if name in (gates := descriptor.peephole_gates):
             unit = descriptor.sum_scales[descriptor.gates.index(name)]
-            scales = _by_gate(_scales(infos.peephole_weights), gates)[name] * 2.0**-self.cell_bits / unit
+            scales = _by_gate(row_scales(infos.peephole_weights), gates)[name] * 2.0**-self.cell_bits / unit
             peep = cell * _by_gate(inputs.peephole_weights, gates)[name]
             total = _int16(total + scale_rounding_twice(peep, scales))
         if not descriptor.layer_norm:
             return total
-        stacked = inputs.norm_weights, inputs.bias, _scales(infos.norm_weights)
+        stacked = inputs.norm_weights, inputs.bias, row_scales(infos.norm_weights)
         weights, bias, scales = (_by_gate(array, descriptor.gates)[name] for array in stacked)
         normalized = _normalize(total, fallback_variance=int(min(10000 * scales.max(), 2**30)))
         weighted = shift_right_rounding(normalized * weights + bias, 10)
         return _int16(scale_rounding_twice(weighted, scales * 2**12))
 
-    def hidden(self, product: Array) -> Array:
+    def hidden(self, product: Array) -> Any:
         """From the Q0.30 product of the output gate and the cell's tanh."""
         descriptor, inputs, infos = self.descriptor, self.inputs, self.infos
         between = descriptor.cell_output_quantization(infos.hidden)
-        hidden = _int8(scale_rounding_twice(product, np.float32(2**-30 / between.scale)) + between.zero_point)
+        steps = scale_rounding_twice(product, np.float32(2**-30 / between.scale))
+        hidden = np.clip(steps + between.zero_point, -128, 127)
         if not descriptor.projection:
             return hidden
         sums = _products(hidden - between.zero_point, inputs.projection_weights, inputs.projection_bias)
-        scales = _scales(infos.projection_weights) * between.scale / infos.hidden.scale
-        hidden = _int8(scale_rounding_twice(sums, scales) + infos.hidden.zero_point)
-        return _clip_stored(hidden, descriptor.projection_clip, infos.hidden)
+        scales = row_scales(infos.projection_weights) * between.scale / infos.hidden.scale
+        hidden = scale_rounding_twice(sums, scales) + infos.hidden.zero_point
+        return np.clip(hidden, *stored_bounds(infos.hidden, descriptor.projection_clip))
 
 
 def _normalize(x: Array, fallback_variance: int) -> Array:
@@ -181,12 +182,6 @@ def _products(x: Array, weights: Array, bias: Array | None = None) -> Array:
     return np.asarray(x @ weights.T + (0 if bias is None else bias)).astype(np.int32)
 
 
-def _scales(weights: TensorInfo) -> Array:
-    """One for each row, in float32, in which LiteRT combines them."""
-    assert weights.quantization
-    return np.broadcast_to(np.float32(weights.quantization.scales), weights.shape[:1])
-
-
 def _look_up(table: Array, x: Array) -> Array:
     return np.asarray(table[CENTRE + x], np.int64)
 
@@ -195,14 +190,5 @@ def _int16(x: Array) -> Array:
     return np.asarray(np.clip(x, -(2**15), 2**15 - 1))
 
 
-def _int8(x: Array) -> Array:
-    return np.asarray(np.clip(x, -128, 127))
-
-
 def _clip(x: Array, bound: float | None) -> Array:
     return np.clip(x, -bound, bound) if bound else x
-
-
-def _clip_stored(x: Array, bound: float | None, info: TensorInfo) -> Array:
-    """As in LiteRT, the bound is on stored values, whatever the zero point, and is none below one step."""
-    return _clip(x, int(min(np.float32(bound or 0) / info.scale, info.dtype.limits[1])))

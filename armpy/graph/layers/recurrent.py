@@ -10,7 +10,7 @@ from armpy.errors import GraphError
 from armpy.graph.checks import asymmetric, require, require_rank, require_real, require_same_type
 from armpy.graph.descriptor import Descriptor, Rescaling
 from armpy.graph.layers.activation import ActivationFunction, FusedActivation
-from armpy.graph.tensor import Quantization, Shape, TensorInfo
+from armpy.graph.tensor import Array, Quantization, Shape, TensorInfo
 
 T = TypeVar("T")
 
@@ -201,6 +201,18 @@ class SvdfDescriptor(FusedActivation):
 
     def decompose(self, *unused: object) -> None:
         """The inherited split into a layer and its activation would lose the state."""
+
+
+def row_scales(weights: TensorInfo) -> Array:
+    """One for each row, in float32, in which LiteRT combines an LSTM's scales."""
+    assert weights.quantization
+    return np.resize(weights.quantization.broadcast_scales(1), weights.shape[0])
+
+
+def stored_bounds(info: TensorInfo, clip: float | None) -> tuple[int, int]:
+    """LiteRT clips an LSTM's stored values, whatever their zero point, and not at all below one step."""
+    steps = int(min(float(np.float32(min(clip or 0, 1e30)) / info.scale), info.dtype.limits[1]))
+    return (-steps, steps) if steps else info.dtype.limits
 
 
 def _require_shape(info: TensorInfo | None, shape: Shape | None, role: str) -> None:

@@ -13,9 +13,9 @@ from armpy.backends.codegen.lowering.convolution import sums_fit_int32, values_o
 from armpy.backends.codegen.lowering.recurrent_integers import normalized, rescaler, shift_rounding
 from armpy.backends.codegen.program import Convolution
 from armpy.backends.codegen.view import View
-from armpy.graph import Array, Layer, TensorInfo
+from armpy.graph import Array, Layer
 from armpy.graph.layers.activation import ActivationDescriptor
-from armpy.graph.layers.recurrent import LstmDescriptor, LstmInputs, SvdfDescriptor
+from armpy.graph.layers.recurrent import LstmDescriptor, LstmInputs, SvdfDescriptor, row_scales, stored_bounds
 from armpy.graph.layers.recurrent_tables import CENTRE, ONE, sigmoid_table, tanh_table
 from armpy.graph.window import WindowAxis
 
@@ -155,23 +155,23 @@ class _IntegerLstm(_Lstm):
         same = self.cell_bits == 12
         self.cell_tanh = self.tanh if same else View.constant(tanh_table(self.cell_bits)).at(CENTRE)
         self.between = descriptor.cell_output_quantization(hidden)
-        self.units = np.repeat(np.float32(descriptor.sum_scales), self.cells)
-        self.rescale_hidden = rescaler(_scales(inputs.recurrent_weights) * hidden.scale / self.units)
+        self.units = np.repeat(np.array(descriptor.sum_scales, np.float32), self.cells)
+        self.rescale_hidden = rescaler(row_scales(inputs.recurrent_weights.info) * hidden.scale / self.units)
         self.rescale_output = rescaler(np.float32(2**-30 / self.between.scale))
         if weights := inputs.projection_weights:
-            self.rescale_projection = rescaler(_scales(weights) * self.between.scale / hidden.scale)
+            self.rescale_projection = rescaler(row_scales(weights.info) * self.between.scale / hidden.scale)
         if weights := inputs.peephole_weights:
-            scales, gates = _scales(weights) * 2.0**-self.cell_bits, descriptor.peephole_gates
+            scales, gates = row_scales(weights.info) * 2.0**-self.cell_bits, descriptor.peephole_gates
             self.rescale_peephole = {
                 name: rescaler(scales[self.rows(name, gates)] / self.units[self.rows(name)]) for name in gates
             }
         if weights := inputs.norm_weights:
-            scales = _scales(weights) * 2**12
+            scales = row_scales(weights.info) * 2**12
             self.rescale_norm = {name: rescaler(scales[self.rows(name)]) for name in descriptor.gates}
 
     def input_sums(self, x: View) -> View:
         info, sums = self.inputs.x.info, self.temporary_sums(x, np.int32)
-        rescale = rescaler(_scales(self.inputs.input_weights) * info.scale / self.units)
+        rescale = rescaler(row_scales(self.inputs.input_weights.info) * info.scale / self.units)
         self.from_x.store(sums, x, info.zero_point, lambda total: clamp(rescale(total), *_INT16))
         return sums
 
@@ -185,7 +185,7 @@ class _IntegerLstm(_Lstm):
         admit = ONE - forget if descriptor.coupled else load(self.sigmoid, self.gate("input", sums, cell))
         update = admit * load(self.tanh, self.gate("cell", sums, cell))
         total = shift_rounding(forget * load(cell), 15) + shift_rounding(update, 30 - self.cell_bits)
-        cell = self.program.materialize(_clip_stored(total, descriptor.cell_clip, inputs.cell.info))
+        cell = self.program.materialize(clamp(total, *stored_bounds(inputs.cell.info, descriptor.cell_clip)))
         output = load(self.sigmoid, self.gate("output", sums, cell)) * load(self.cell_tanh, load(cell))
         return self.hidden(self.rescale_output(output) + self.between.zero_point), cell
 
@@ -198,7 +198,7 @@ class _IntegerLstm(_Lstm):
         if inputs.norm_weights is None:
             return total
         weights, bias = (load(x.view.at(rows)).to("int64") for x in (inputs.norm_weights, inputs.bias))
-        fallback_variance = int(min(10000 * _scales(inputs.norm_weights)[rows].max(), 2**30))
+        fallback_variance = int(min(10000 * row_scales(inputs.norm_weights.info)[rows].max(), 2**30))
         weighted = shift_rounding(normalized(total, self.cells, fallback_variance) * weights + bias, 10)
         return self.over_cells(clamp(self.rescale_norm[name](weighted), *_INT16), np.int32)
 
@@ -209,7 +209,7 @@ class _IntegerLstm(_Lstm):
 
         def finish(total: Expr) -> Expr:
             position = self.rescale_projection(total) + info.zero_point
-            return _clip_stored(position, self.descriptor.projection_clip, info)
+            return clamp(position, *stored_bounds(info, self.descriptor.projection_clip))
 
         hidden = self.program.temporary(info.shape, np.int8)
         self.projection.store(hidden, output, self.between.zero_point, finish)
@@ -251,18 +251,5 @@ def svdf(
     program.store(y.view.along(2, None), clamp(total, *bounds), [2])
 
 
-def _scales(weights: Operand) -> Array:
-    """One for each row, in float32, in which LiteRT combines them."""
-    assert weights.info.quantization
-    return np.resize(np.float32(weights.info.quantization.scales), weights.shape[0])
-
-
 def _clip(x: Expr, bound: float | None) -> Expr:
     return clamp(x, -bound, bound) if bound else x
-
-
-def _clip_stored(x: Expr, bound: float | None, info: TensorInfo) -> Expr:
-    """Saturate. LiteRT puts the bound on stored values, and has none if it is below one step."""
-    low, high = info.dtype.limits
-    steps = int(min(np.float32(bound or 0) / info.scale, high))
-    return clamp(x, -steps, steps) if steps else clamp(x, low, high)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from armpy.backends.codegen.expression import load, reduce
+from armpy.backends.codegen.expression import constant, load, reduce
 from armpy.backends.codegen.lowering.context import Lowering, LoweringTable, Operand
 from armpy.backends.codegen.program import Routine
 from armpy.backends.codegen.view import View
@@ -60,12 +60,9 @@ def detection_post_process(
         program.store(ranks, reduce("max", load(by_class)), [2])
     outputs[:3] = (view.reshape(batch, -1, rows, *view.shape[2:]) for view in outputs[:3])
     scratch = [program.temporary((size,), np.int32) for size in (ranks.size // batch, most, rows)]
-    with np.errstate(over="ignore"):
-        reals = np.float32(
-            [descriptor.score_threshold, descriptor.iou_threshold, *descriptor.scales]
-        ).tolist()
+    reals = descriptor.score_threshold, descriptor.iou_threshold, *descriptor.scales
     sources = ranks.reshape(batch, -1), encodings, scores, anchors
-    parameters = descriptor.num_classes, most_in_group, *reals
+    parameters = descriptor.num_classes, most_in_group, *(constant(real).detail for real in reals)
     program.emit(Routine(routines.detect, sources, (*outputs, *scratch), parameters))
 
 
