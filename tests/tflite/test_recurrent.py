@@ -110,6 +110,7 @@ def test_lstm_forms(code, kind, form):
 @pytest.mark.parametrize("kind", ["float", "integer"])
 def test_state_carries_over_on_every_backend(backend, kind):
     assert_runs_match(lstm(kind), backend, kind)
+    assert_runs_match(lstm(kind, shape=(2, 2, 7), **FORMS["everything"]), backend, kind)
     assert_runs_match(svdf(kind), backend, kind)
 
 
