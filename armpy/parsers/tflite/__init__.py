@@ -6,10 +6,15 @@ from armpy.errors import GraphError, ParseError, UnsupportedError
 from armpy.graph import Evaluate, INetwork, Tensor, TensorInfo, layers
 from armpy.parsers.tflite import (  # noqa: F401 (each module enters its converters in the table)
     convolution,
+    detection,
     elementwise,
+    indexing,
     joining,
+    recurrent,
     reduction,
     shape,
+    slicing,
+    spatial,
 )
 from armpy.parsers.tflite.converter import CONVERTERS, CUSTOM_CONVERTERS, Converter, Operator
 from armpy.parsers.tflite.reader import ModelFile, OperatorRecord

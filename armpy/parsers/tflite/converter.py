@@ -88,6 +88,9 @@ class Operator:
             raise ParseError(f"input {position} must hold {expected}, got {self.input(position).info}")
         return tuple(values.ravel().tolist())
 
+    def integer(self, position: int) -> int:
+        return self.integers(position, 1)[0]
+
     def pairs(self, position: int) -> tuple[tuple[int, int], ...]:
         """A constant input of shape (n, 2)."""
         values = self.integers(position)
@@ -160,6 +163,12 @@ class Operator:
             return Tensor(x.info.with_quantization(quantization), x.name, x.value)
         return self.step(layers.ReinterpretDescriptor(x.dtype, quantization), x)
 
+    def variable(self, position: int, shape: Shape) -> Tensor:
+        """A variable input, which takes `shape` if the model was resized."""
+        if self.has_input(position):
+            self.scope.value(self.record.inputs[position], shape)
+        return self.input(position)
+
     def update(self, position: int, value: Tensor) -> None:
         """Write a variable input. Later operators see `value`, and so does the next run."""
         variable, index = self.input(position), self.record.inputs[position]
@@ -201,3 +210,8 @@ def fused_activation(options: SimpleNamespace, *supported: str) -> Any:
 
 def padding(options: SimpleNamespace) -> Any:
     return choice("padding", tflite.Padding, options.padding, "SAME", "VALID")
+
+
+def check_count(option: str, value: int, count: int, things: str) -> None:
+    if value != count:
+        raise ParseError(f"the option {option}={value} does not fit its {count} {things}")

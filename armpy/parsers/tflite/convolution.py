@@ -1,12 +1,14 @@
 """Operators with weights or a sliding window."""
 
+import struct
 from types import SimpleNamespace
 from typing import Any
 
 import tflite
 
-from armpy.errors import ParseError
-from armpy.graph import Tensor, layers
+from armpy.errors import ParseError, UnsupportedError
+from armpy.graph import DataType, Quantization, Tensor, layers
+from armpy.graph.window import make_window
 from armpy.parsers.tflite.converter import Operator, choice, converts, fused_activation, padding
 
 _POOLING = {"AVERAGE_POOL_2D": "average", "MAX_POOL_2D": "max", "L2_POOL_2D": "l2"}
@@ -26,6 +28,56 @@ def depthwise_convolution_2d(op: Operator) -> Tensor:
     """The shapes give the multiplier. The schema calls the option redundant, and files get it wrong."""
     window = _dilated_window(op.options(tflite.DepthwiseConv2DOptions))
     return op.add(layers.DepthwiseConvolution2dDescriptor(**window), *_operands(op))
+
+
+@converts("CONV_3D")
+def convolution_3d(op: Operator) -> Tensor:
+    x, weights, bias = _operands(op)
+    weights = op.step(layers.TransposeDescriptor((4, 0, 1, 2, 3)), weights)  # the filters come last here
+    window = _dilated_window(op.options(tflite.Conv3DOptions), "dhw")
+    return op.add(layers.Convolution3dDescriptor(**window), x, weights, bias)
+
+
+@converts("TRANSPOSE_CONV")
+def transpose_convolution(op: Operator) -> Tensor:
+    x, weights, bias = _operands(op, x_at=2, bias_at=3)
+    batch, *size, channels = shape = op.integers(0, 4)
+    window = _window(op.options(tflite.TransposeConvOptions))
+    y = op.add(layers.TransposeConvolution2dDescriptor(output_size=tuple(size), **window), x, weights, bias)
+    fits = channels == y.shape[3] and (batch == y.shape[0] or op.scope.batch)
+    if fits and op.scope.resized:  # a constant shape would crop the result of a larger input
+        axes = make_window(tuple(size), weights.shape[1:3], window["stride"], 1, window["padding"])
+        fits = tuple(axis.output for axis in axes) == x.shape[1:3]
+    if not fits:
+        raise ParseError(f"the output shape {shape} does not fit input {x.shape} and weights {weights.shape}")
+    return y
+
+
+@converts("Convolution2DTransposeBias", custom=True)
+def transpose_convolution_with_bias(op: Operator) -> Tensor:
+    """MediaPipe's operator. Its options are a C struct, which later grew an activation that it never has."""
+    fields = op.custom_options[:16].ljust(16, b"\0")
+    scheme, stride_w, stride_h, activation = struct.unpack("<4i", fields)
+    if scheme not in (1, 2) or activation:
+        raise UnsupportedError(f"the options padding={scheme} and activation={activation} are not supported")
+    descriptor = layers.TransposeConvolution2dDescriptor(
+        (stride_h, stride_w),
+        "same" if scheme == 1 else "valid",
+        output_size=op.output.shape[1:3] if op.output.rank == 4 and not op.scope.resized else None,
+    )
+    return op.add(descriptor, *_operands(op))
+
+
+@converts("BATCH_MATMUL")
+def batch_matmul(op: Operator) -> Tensor:
+    options = op.options(tflite.BatchMatMulOptions)
+    a, b = op.input(0), op.input(1)
+    raw_sums = a.dtype.is_quantized and op.output.dtype is DataType.INT32
+    if raw_sums:
+        a, b = (op.relabel(x, Quantization(1.0)) for x in (a, b))
+    elif a.dtype.is_float:
+        b = op.dequantized(b)
+    return op.add(layers.BatchMatMulDescriptor(options.adj_x, options.adj_y, raw_sums), a, b)
 
 
 @converts("FULLY_CONNECTED")

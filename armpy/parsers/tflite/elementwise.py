@@ -1,13 +1,21 @@
 """Operators on each element."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import tflite
 
 from armpy.errors import ParseError
-from armpy.graph import Tensor, layers
+from armpy.graph import Descriptor, Tensor, layers
 from armpy.parsers.tflite.converter import Operator, converts, fused_activation
 from armpy.parsers.tflite.tensors import has_scale
+
+
+def _named(kind: Callable[[Any], Descriptor], codes: str) -> dict[str, Descriptor]:
+    """Operators whose names, in lower case, are the descriptor's own."""
+    return {code: kind(code.lower()) for code in codes.split()}
+
 
 _ARITHMETIC = {
     "ADD": tflite.AddOptions,
@@ -15,15 +23,17 @@ _ARITHMETIC = {
     "MUL": tflite.MulOptions,
     "DIV": tflite.DivOptions,
 }
-_ACTIVATIONS = {
-    "RELU": layers.ActivationDescriptor("relu"),
-    "RELU6": layers.ActivationDescriptor("relu6"),
-    "RELU_N1_TO_1": layers.ActivationDescriptor("relu_n1_to_1"),
+_PLAIN: dict[str, Descriptor] = {
+    **_named(layers.ElementwiseUnaryDescriptor, "ABS CEIL COS EXP FLOOR LOG LOGICAL_NOT NEG ROUND RSQRT"),
+    **_named(layers.ElementwiseUnaryDescriptor, "SIGN SIN SQRT SQUARE"),
+    **_named(layers.ElementwiseBinaryDescriptor, "FLOOR_DIV FLOOR_MOD POW SQUARED_DIFFERENCE"),
+    **_named(layers.ComparisonDescriptor, "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL"),
+    **_named(layers.ActivationDescriptor, "RELU RELU6 RELU_N1_TO_1 ELU HARD_SWISH TANH"),
     "RELU_0_TO_1": layers.ActivationDescriptor("clamp", 0, 1),
-    "ELU": layers.ActivationDescriptor("elu"),
-    "HARD_SWISH": layers.ActivationDescriptor("hard_swish"),
     "LOGISTIC": layers.ActivationDescriptor("sigmoid"),
-    "TANH": layers.ActivationDescriptor("tanh"),
+    "LOGICAL_AND": layers.LogicalBinaryDescriptor("and"),
+    "LOGICAL_OR": layers.LogicalBinaryDescriptor("or"),
+    "PRELU": layers.PreluDescriptor(),
 }
 
 
@@ -34,9 +44,29 @@ def arithmetic(op: Operator) -> Tensor:
     return op.add(layers.ElementwiseBinaryDescriptor(operation, activation=activation), *op.inputs)
 
 
-@converts(*_ACTIVATIONS)
-def activation(op: Operator) -> Tensor:
-    return op.add(_ACTIVATIONS[op.code], *op.inputs)
+@converts(*_PLAIN)
+def plain(op: Operator) -> Tensor:
+    return op.add(_PLAIN[op.code], *op.inputs)
+
+
+@converts("ADD_N")
+def add_n(op: Operator) -> Tensor:
+    add, (*terms, last) = layers.ElementwiseBinaryDescriptor("add"), (op.input(0), *op.inputs[1:])
+    return op.add(add, functools.reduce(functools.partial(op.step, add), terms), last) if terms else last
+
+
+@converts("MAXIMUM", "MINIMUM")
+def extremum(op: Operator) -> Tensor:
+    operation: Any = op.code.lower()
+    return op.add(layers.ElementwiseBinaryDescriptor(operation), op.unscaled_input(0), op.unscaled_input(1))
+
+
+@converts("SELECT", "SELECT_V2")
+def select(op: Operator) -> Tensor:
+    condition, a, b = op.input(0), op.unscaled_input(1), op.unscaled_input(2)
+    if op.code == "SELECT" and condition.info.rank == 1 < a.info.rank:  # it chooses along the first axis
+        condition = op.step(layers.ExpandDimsDescriptor(tuple(range(1, a.info.rank))), condition)
+    return op.add(layers.SelectDescriptor(), condition, a, b)
 
 
 @converts("LEAKY_RELU")

@@ -1,10 +1,10 @@
-"""Operators that join, cut and pad tensors."""
+"""Operators that join and pad tensors."""
 
 import tflite
 
 from armpy.errors import ParseError
 from armpy.graph import Tensor, layers
-from armpy.parsers.tflite.converter import Operator, choice, converts, fused_activation
+from armpy.parsers.tflite.converter import Operator, check_count, choice, converts, fused_activation
 
 
 @converts("CONCATENATION")
@@ -12,6 +12,13 @@ def concatenation(op: Operator) -> Tensor:
     options = op.options(tflite.ConcatenationOptions)
     fused_activation(options, "NONE")  # LiteRT has never applied one
     return op.add(layers.ConcatDescriptor(options.axis), *op.inputs)
+
+
+@converts("PACK")
+def pack(op: Operator) -> Tensor:
+    options = op.options(tflite.PackOptions)
+    check_count("values_count", options.values_count, op.input_count, "inputs")
+    return op.add(layers.StackDescriptor(options.axis), *op.inputs)
 
 
 @converts("PAD", "PADV2")

@@ -1,9 +1,11 @@
 """Operators that work along axes."""
 
+from typing import Any
+
 import tflite
 
 from armpy.graph import Tensor, layers
-from armpy.parsers.tflite.converter import Operator, converts
+from armpy.parsers.tflite.converter import Operator, converts, fused_activation
 
 
 @converts("MEAN")
@@ -12,6 +14,47 @@ def mean(op: Operator) -> Tensor:
     return op.add(layers.MeanDescriptor(op.integers(1), keep_dims), op.input(0))
 
 
+@converts("SUM", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ANY", "REDUCE_ALL")
+def reduce(op: Operator) -> Tensor:
+    operation: Any = op.code.removeprefix("REDUCE_").lower()
+    keep_dims = op.options(tflite.ReducerOptions).keep_dims
+    return op.add(layers.ReduceDescriptor(operation, op.integers(1), keep_dims), op.input(0))
+
+
+@converts("ARG_MAX", "ARG_MIN")
+def arg_min_max(op: Operator) -> Tensor:
+    """The output tensor gives the type, which the options only repeat."""
+    function: Any = op.code.removeprefix("ARG_").lower()
+    return op.add(layers.ArgMinMaxDescriptor(function, op.integer(1), dtype=op.output.dtype), op.input(0))
+
+
+@converts("CUMSUM")
+def cumulative_sum(op: Operator) -> Tensor:
+    options = op.options(tflite.CumsumOptions)
+    return op.add(
+        layers.CumulativeSumDescriptor(op.integer(1), options.exclusive, options.reverse), op.input(0)
+    )
+
+
 @converts("SOFTMAX")
 def softmax(op: Operator) -> Tensor:
     return op.add(layers.SoftmaxDescriptor(beta=op.options(tflite.SoftmaxOptions).beta), *op.inputs)
+
+
+@converts("LOG_SOFTMAX")
+def log_softmax(op: Operator) -> Tensor:
+    return op.add(layers.LogSoftmaxDescriptor(), *op.inputs)
+
+
+@converts("L2_NORMALIZATION")
+def l2_normalization(op: Operator) -> Tensor:
+    fused_activation(op.options(tflite.L2NormOptions), "NONE")
+    return op.add(layers.L2NormalizationDescriptor(epsilon=1e-6), *op.inputs)
+
+
+@converts("LOCAL_RESPONSE_NORMALIZATION")
+def local_response_normalization(op: Operator) -> Tensor:
+    options = op.options(tflite.LocalResponseNormalizationOptions)
+    size = 2 * options.radius + 1
+    descriptor = layers.LocalResponseNormalizationDescriptor(size, options.alpha, options.beta, options.bias)
+    return op.add(descriptor, *op.inputs)

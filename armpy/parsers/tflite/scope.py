@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from armpy.errors import GraphError, ParseError
-from armpy.graph import INetwork, Tensor, TensorInfo
+from armpy.graph import INetwork, Shape, Tensor, TensorInfo
 from armpy.parsers.tflite.reader import ModelFile
 from armpy.parsers.tflite.tensors import constant_tensor, tensor_info
 
@@ -37,7 +37,7 @@ class Scope:
             self._names[index] = self._unique.claim(self.file.tensor(index).name)
         return self._names[index]
 
-    def value(self, index: int) -> Tensor:
+    def value(self, index: int, resized_state: Shape | None = None) -> Tensor:
         if index not in self.values:
             record = self.file.tensor(index)
             if record.is_variable:
@@ -45,7 +45,10 @@ class Scope:
                     raise ParseError(
                         f"the variable {record.name!r} has initial values; variables start at zero"
                     )
-                state = self.network.add_state_layer(tensor_info(record), self.name(index))
+                info = tensor_info(record)
+                if self.resized and resized_state is not None:
+                    info = info.with_shape(resized_state)
+                state = self.network.add_state_layer(info, self.name(index))
                 self.values[index] = self.states[index] = state
             elif record.data.size or 0 in record.shape:
                 self.values[index] = constant_tensor(record)

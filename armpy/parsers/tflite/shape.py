@@ -1,14 +1,17 @@
-"""Operators that read or change a shape."""
+"""Operators that read or change a shape, or make a tensor of a given one."""
 
 import math
 
+import numpy as np
 import tflite
 
 from armpy.errors import ParseError
-from armpy.graph import Shape, Tensor, constant, layers
-from armpy.graph.checks import normalize_axis
+from armpy.graph import DataType, Shape, Tensor, TensorInfo, constant, layers
+from armpy.graph.checks import broadcast_shape
 from armpy.graph.tensor import MAX_RANK
 from armpy.parsers.tflite.converter import Operator, converts
+
+MAX_RANGE = 1 << 24
 
 
 @converts("RESHAPE")
@@ -52,9 +55,7 @@ def squeeze(op: Operator) -> Tensor:
 
 @converts("EXPAND_DIMS")
 def expand_dims(op: Operator) -> Tensor:
-    x = op.input(0)
-    axis = normalize_axis(*op.integers(1, 1), rank=x.info.rank + 1)
-    return op.add(layers.ReshapeDescriptor((*x.shape[:axis], 1, *x.shape[axis:])), x)
+    return op.add(layers.ExpandDimsDescriptor(op.integer(1)), op.input(0))
 
 
 @converts("TRANSPOSE")
@@ -73,8 +74,47 @@ def rank_of(op: Operator) -> Tensor:
     return constant(op.input(0).info.rank, dtype=op.output.dtype, name=op.name)
 
 
-@converts("DEPTH_TO_SPACE")
-def depth_to_space(op: Operator) -> Tensor:
-    return op.add(
-        layers.DepthToSpaceDescriptor(op.options(tflite.DepthToSpaceOptions).block_size), *op.inputs
-    )
+@converts("BROADCAST_ARGS")
+def broadcast_arguments(op: Operator) -> Tensor:
+    shape = broadcast_shape(TensorInfo(op.integers(0)), TensorInfo(op.integers(1)))
+    return constant(shape, dtype=op.output.dtype, name=op.name)
+
+
+@converts("BROADCAST_TO")
+def broadcast_to(op: Operator) -> Tensor:
+    return op.add(layers.BroadcastToDescriptor(op.integers(1)), op.input(0))
+
+
+@converts("FILL")
+def fill(op: Operator) -> Tensor:
+    return op.add(layers.BroadcastToDescriptor(op.integers(0)), op.input(1))
+
+
+@converts("ZEROS_LIKE")
+def zeros_like(op: Operator) -> Tensor:
+    zero = constant(op.output.zero_point, op.output.quantization, op.output.dtype)
+    return op.add(layers.BroadcastToDescriptor(op.input(0).shape), zero)
+
+
+@converts("RANGE")
+def range_of(op: Operator) -> Tensor:
+    arguments = [op.constant(position) for position in range(3)]
+    dtype = op.output.dtype
+    if dtype is DataType.BOOL or any(x.size != 1 or x.dtype != dtype.dtype for x in arguments):
+        raise ParseError(f"the start, limit and step must each be one {dtype} number")
+    start, limit, step = (x.ravel()[0] for x in arguments)
+    with np.errstate(all="ignore"):
+        steps = (
+            (limit - start) / step if dtype.is_float else np.divide(int(limit) - int(start), step, dtype="f8")
+        )
+        if not 0 <= steps <= MAX_RANGE:
+            raise ParseError(f"a range has 0 to {MAX_RANGE} steps, got from {start} to {limit} by {step}")
+        terms = np.full(math.ceil(steps), step)
+        terms[:1] = start
+        # Floats round as they do in LiteRT, which adds the step again and again.
+        return constant(terms.cumsum(dtype=terms.dtype), op.output.quantization, dtype, op.name)
+
+
+@converts("TILE")
+def tile(op: Operator) -> Tensor:
+    return op.add(layers.TileDescriptor(op.integers(1)), op.input(0))
