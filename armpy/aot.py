@@ -36,7 +36,7 @@ def compile(
 
 
 def _with_own_outputs(graph: Subgraph) -> Subgraph:
-    """With no runtime around it, the code itself copies an output that is an input, a constant or a repeat."""
+    """With no runtime around it, the code copies an output that is an input, a constant or a repeat."""
     unclaimed = {tensor for layer in graph.layers for tensor in layer.outputs}
     added, outputs = [], []
     for tensor in graph.outputs:
@@ -77,7 +77,7 @@ def _header(name: str, graph: Subgraph, interface: Interface, compiled: Standalo
 
 #include <stdint.h>
 
-/* The arena is the only memory that a run needs. Align it to 64 bytes, and give each thread its own. */
+/* The arena is all the memory that a run needs. Align it to 64 bytes, and give each thread its own. */
 #define {prefix}_ARENA_BYTES {compiled.arena_bytes}
 #define {prefix}_STATE_COUNT {len(interface.states)}
 

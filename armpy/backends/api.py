@@ -41,9 +41,10 @@ class HostTensorHandle(TensorHandle):
     `host_view()` in each `execute`, or keeps the address of `pointer`, which follows the binding.
     """
 
-    def __init__(self, info: TensorInfo) -> None:
+    def __init__(self, info: TensorInfo, memory: Array | None = None) -> None:
         super().__init__(info)
-        self._own = self._bound = aligned_zeros(info.nbytes).view(info.dtype.dtype).reshape(info.shape)
+        memory = aligned_zeros(info.nbytes) if memory is None else memory
+        self._own = self._bound = memory.view(info.dtype.dtype).reshape(info.shape)
         self._own_address = self._own.ctypes.data
         self.pointer = ctypes.c_void_p(self._own_address)
 

@@ -1,97 +1,167 @@
 """One set of handles and workloads, which serves one run at a time."""
 
 import functools
+import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from armpy.backends.api import HostTensorHandle, TensorHandle, Workload, WorkloadFactory
-from armpy.graph import Array, Tensor, TensorInfo
-from armpy.optimizer import OptimizedNetwork
+import numpy as np
+
+from armpy.backends.api import (
+    ALIGNMENT,
+    HostTensorHandle,
+    TensorHandle,
+    Workload,
+    WorkloadFactory,
+    aligned_zeros,
+)
+from armpy.graph import Array
 from armpy.optimizer.partition import HOST
-
-
-class Stage(NamedTuple):
-    """A partition without its layers. Handles are numbered, so that no stage keeps the weights alive."""
-
-    backend: str
-    copies: list[tuple[int, int]]
-    inputs: list[int]
-    outputs: list[int]
-
-
-class Wiring:
-    """Which handles a network needs, and who reads and writes each."""
-
-    def __init__(self, network: OptimizedNetwork) -> None:
-        self.handles: list[tuple[TensorInfo, str]] = []  # with the memory of each
-        numbers: dict[Tensor, dict[str, int]] = {}
-
-        def number(tensor: Tensor, memory: str) -> int:
-            if memory not in numbers.setdefault(tensor, {}):
-                numbers[tensor][memory] = len(self.handles)
-                self.handles.append((tensor.info, memory))
-            return numbers[tensor][memory]
-
-        def anywhere(tensor: Tensor) -> list[int]:
-            """The tensor's handles, the host's first."""
-            by_memory = numbers.get(tensor) or {HOST: number(tensor, HOST)}
-            return [by_memory[memory] for memory in sorted(by_memory, key=HOST.__ne__)]
-
-        self.stages = [
-            Stage(
-                part.backend.id,
-                [(number(x, source), number(x, destination)) for x, source, destination in part.copies],
-                [number(x, part.memory) for x in part.subgraph.inputs],
-                [number(x, part.memory) for x in part.subgraph.outputs],
-            )
-            for part in network.partitions
-        ]
-        graph, interface = network.graph, network.interface
-        sources, results = [anywhere(x) for x in graph.inputs], [anywhere(x)[0] for x in graph.outputs]
-        self.inputs = dict(zip(interface.inputs, sources, strict=False))
-        self.outputs = dict(zip(interface.outputs, results, strict=False))
-        self.states = dict(zip(interface.states, sources[len(self.inputs) :], strict=True))
-        self.updates = results[len(self.outputs) :]
-        self.constants = {anywhere(x)[0]: x.value for x in graph.outputs if x.value is not None}
-        self.computed = {output for stage in self.stages for output in stage.outputs}
-
+from armpy.runtime.wiring import Wiring
 
 CreateWorkload = Callable[[int, Sequence[TensorHandle], Sequence[TensorHandle]], Workload]
+Step = Callable[[], Any]
+
+_BIND_BYTES = 1 << 17  # below this, a copy is cheaper than binding the caller's array
 
 
 class Execution:
     def __init__(
         self, wiring: Wiring, factories: Mapping[str, WorkloadFactory], create: CreateWorkload
     ) -> None:
-        self.handles = handles = [
-            HostTensorHandle(info) if memory == HOST else factories[memory].create_tensor_handle(info)
-            for info, memory in wiring.handles
+        self.lock, self._wiring = threading.Lock(), wiring
+        blocks, memories = _state_blocks(wiring)
+        self._handles = handles = [
+            HostTensorHandle(info, memories.get(number))
+            if memory == HOST
+            else factories[memory].create_tensor_handle(info)
+            for number, (info, memory) in enumerate(wiring.handles)
         ]
         for number, value in wiring.constants.items():
             handles[number].write(value)
         self.workloads: list[Workload] = []
-        self.steps: list[Callable[[], Any]] = []
+        self.steps: list[Step] = []
         for index, stage in enumerate(wiring.stages):
             inputs, outputs = ([handles[number] for number in side] for side in (stage.inputs, stage.outputs))
             self.workloads.append(create(index, inputs, outputs))
             self.steps += [
-                functools.partial(copy, handles[source], handles[to]) for source, to in stage.copies
+                functools.partial(_copy, handles[source], handles[to]) for source, to in stage.copies
             ]
             self.steps.append(self.workloads[-1].execute)
         self.states = {name: [handles[number] for number in group] for name, group in wiring.states.items()}
-        self._updates = [handles[number] for number in wiring.updates]
+        self._advance_state: Step | None = None
+        if blocks:
+            self._advance_state = functools.partial(blocks[0].data.__setitem__, slice(None), blocks[1].data)
+        elif self.states:
+            updates = [handles[number] for number in wiring.updates]
+            self._advance_state = functools.partial(_advance, list(self.states.values()), updates)
+        edges = [
+            handles[number]
+            for group in (*wiring.inputs.values(), wiring.outputs.values())
+            for number in group
+        ]
+        small = all(isinstance(edge, HostTensorHandle) and edge.info.nbytes < _BIND_BYTES for edge in edges)
+        views: list[Any] = [edge.host_view() for edge in edges] if small else []
+        self._small_count = len(wiring.inputs) if small else -1
+        self._small_inputs = [
+            (at, view, view.shape, view.dtype) for at, view in enumerate(views[: len(wiring.inputs)])
+        ]
+        self._small_outputs = list(zip(wiring.outputs, views[len(wiring.inputs) :], strict=False))
 
-    def advance_state(self) -> None:
-        # Everything is read before anything is written, since one state may be another's next value.
-        values = [handle.read() for handle in self._updates]
-        for name, value in zip(self.states, values, strict=True):
-            self.set_state(name, value)
+    def run_small(self, arrays: Sequence[Any]) -> dict[str, Array] | None:
+        """`run` in as few bytecodes as can be, if all edges are small and the arrays are plainly right."""
+        if len(arrays) != self._small_count:
+            return None
+        for at, view, shape, dtype in self._small_inputs:
+            array = arrays[at]
+            if type(array) is not np.ndarray or array.shape != shape or array.dtype is not dtype:
+                return None
+            view[...] = array
+        for step in self.steps:
+            step()
+        results = {}
+        for name, view in self._small_outputs:
+            results[name] = view.copy()
+        if self._advance_state:
+            self._advance_state()
+        return results
 
-    def set_state(self, name: str, value: Array) -> None:
-        for handle in self.states[name]:
+    def run(
+        self, arrays: Sequence[Array], out: Mapping[str, Array], steps: Sequence[Step]
+    ) -> dict[str, Array]:
+        handles, wiring = self._handles, self._wiring
+        bound: dict[HostTensorHandle, Array] = {}
+        try:
+            for group, array in zip(wiring.inputs.values(), arrays, strict=True):
+                for number in group:
+                    if not _bind(handles[number], array, bound):
+                        handles[number].write(array)
+            results: dict[str, Any] = dict.fromkeys(wiring.outputs)
+            for name, number in wiring.outputs.items():
+                info = handles[number].info
+                if number in wiring.bindable and handles[number] not in bound and info.nbytes >= _BIND_BYTES:
+                    array = out[name] if name in out else np.empty(info.shape, info.dtype.dtype)
+                    results[name] = array if _bind(handles[number], array, bound) else None
+            for step in steps:
+                step()
+            for name, number in wiring.outputs.items():
+                if results[name] is None and name in out:
+                    results[name] = out[name]
+                    out[name][...] = _contents(handles[number])
+                elif results[name] is None:
+                    results[name] = handles[number].read()
+            if self._advance_state:
+                self._advance_state()
+        finally:
+            for handle in bound:
+                handle.unbind()
+        return results
+
+    def release(self) -> None:
+        """Drop all but the lock, on which other threads may still be waiting."""
+        self.__dict__ = {"lock": self.lock}
+
+
+def _bind(handle: TensorHandle, array: Array, bound: dict[HostTensorHandle, Array]) -> bool:
+    if isinstance(handle, HostTensorHandle) and array.nbytes >= _BIND_BYTES:
+        flags = array.flags
+        if flags.c_contiguous and flags.aligned:
+            bound[handle] = array
+            handle.bind(array)
+    return handle in bound
+
+
+def _contents(handle: TensorHandle) -> Array:
+    return handle.host_view() if isinstance(handle, HostTensorHandle) else handle.read()
+
+
+def _copy(source: TensorHandle, destination: TensorHandle) -> None:
+    destination.write(_contents(source))
+
+
+def _advance(states: list[list[TensorHandle]], updates: list[TensorHandle]) -> None:
+    # Everything is read before anything is written, since one state may be another's next value.
+    for handles, value in zip(states, [handle.read() for handle in updates], strict=True):
+        for handle in handles:
             handle.write(value)
 
 
-def copy(source: TensorHandle, destination: TensorHandle) -> None:
-    view = source.host_view() if isinstance(source, HostTensorHandle) else source.read()
-    destination.write(view)
+def _state_blocks(wiring: Wiring) -> tuple[list[Array], dict[int, Array]]:
+    """One block for the states and one for their next values, so that one copy advances them all."""
+    states = [number for group in wiring.states.values() for number in group]
+    numbers = states + wiring.updates
+    if (
+        not states
+        or len(set(numbers)) != 2 * len(wiring.updates)
+        or not wiring.computed >= set(wiring.updates)
+    ):
+        return [], {}
+    if len(states) != len(wiring.updates) or any(wiring.handles[number][1] != HOST for number in numbers):
+        return [], {}
+    sizes = [wiring.handles[number][0].nbytes for number in states]
+    *starts, total = np.cumsum([0, *(-(-size // ALIGNMENT) * ALIGNMENT for size in sizes)])
+    blocks = [aligned_zeros(total), aligned_zeros(total)]
+    places = [
+        block[start : start + size] for block in blocks for start, size in zip(starts, sizes, strict=True)
+    ]
+    return blocks, dict(zip(numbers, places, strict=True))

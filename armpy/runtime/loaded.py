@@ -10,14 +10,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from armpy.backends.api import HostTensorHandle, KernelTime, TensorHandle, Workload, WorkloadFactory
+from armpy.backends.api import KernelTime, TensorHandle, Workload, WorkloadFactory
 from armpy.errors import RunError
 from armpy.graph import Array, TensorInfo
 from armpy.optimizer import OptimizedNetwork
 from armpy.runtime.arguments import check_outputs, checked, checked_inputs
-from armpy.runtime.execution import Execution, Wiring
+from armpy.runtime.execution import Execution
+from armpy.runtime.wiring import Wiring
 
-_BIND_BYTES = 1 << 15  # below this, a copy is cheaper than asking an array for its address
+_CLOSED = "the network is closed"
 
 
 class _NoReplica(Exception):
@@ -41,10 +42,9 @@ class LoadedNetwork:
             return factories[backend.id].create_workload(subgraph, inputs, outputs)
 
         self._executions = [Execution(wiring, factories, create)]
-        self._idle = self._executions.copy()
-        self._replicable = not wiring.states
-        self._closed = False
-        self._turn = threading.Condition()
+        self._growing = threading.Lock()
+        self._replicable, self._closed = not wiring.states, False
+        self.arena_bytes = sum(workload.arena_bytes for workload in self._executions[0].workloads)
         _LOADED.add(self)
         self.reset_state()
 
@@ -53,11 +53,18 @@ class LoadedNetwork:
 
         The caller owns the results. Those named in `out` are written into the arrays given there.
         """
-        arrays = checked_inputs(self.inputs, inputs)
-        if out is not None:
-            check_outputs(self.outputs, out, arrays)
-        with self._execution() as execution:
-            return self._run(execution, arrays, out or {}, execution.steps)
+        execution = self._executions[0]
+        if execution.lock.locked():
+            execution = self._spare_execution()
+        with execution.lock:
+            if self._closed:
+                raise RunError(_CLOSED)
+            if out is None and (results := execution.run_small(inputs)):
+                return results
+            arrays = checked_inputs(self.inputs, inputs)
+            if out is not None:
+                check_outputs(self.outputs, out, arrays)
+            return execution.run(arrays, out or {}, execution.steps)
 
     def profile(self, *inputs: Any) -> list[tuple[str, KernelTime]]:
         """Run once, and return the backend and time of each kernel as it really executes."""
@@ -66,20 +73,14 @@ class LoadedNetwork:
         def timed(backend: str, workload: Workload) -> Callable[[], None]:
             return lambda: times.extend((backend, time) for time in workload.profile())
 
-        with self._execution() as execution:
+        with self._first_execution() as execution:
             pairs = zip(self.backends, execution.workloads, strict=True)
             timed_steps = {workload.execute: timed(backend, workload) for backend, workload in pairs}
-            self._run(execution, arrays, {}, [timed_steps.get(step, step) for step in execution.steps])
+            execution.run(arrays, {}, [timed_steps.get(step, step) for step in execution.steps])
         return times
 
-    @property
-    def arena_bytes(self) -> int:
-        """The memory that backends planned for the tensors inside their subgraphs."""
-        with self._execution() as execution:
-            return sum(workload.arena_bytes for workload in execution.workloads)
-
     def get_state(self) -> dict[str, Array]:
-        with self._execution() as execution:
+        with self._first_execution() as execution:
             return {name: handles[0].read() for name, handles in execution.states.items()}
 
     def set_state(self, values: Mapping[str, Any]) -> None:
@@ -89,20 +90,21 @@ class LoadedNetwork:
         arrays = {
             name: checked(f"state {name!r}", self.states[name], value) for name, value in values.items()
         }
-        with self._execution() as execution:
+        with self._first_execution() as execution:
             for name, array in arrays.items():
-                execution.set_state(name, array)
+                for handle in execution.states[name]:
+                    handle.write(array)
 
     def reset_state(self) -> None:
         self.set_state({name: info.quantize(np.zeros(info.shape)) for name, info in self.states.items()})
 
     def close(self) -> None:
         """Wait for the runs in progress, then release everything."""
-        with self._turn:
-            self._closed = True
-            self._turn.notify_all()
-            self._turn.wait_for(lambda: len(self._idle) == len(self._executions))
-            self._idle, self._executions, self.recipe = [], [], None
+        with self._growing:
+            self._closed, self._replicable, self.recipe = True, False, None
+            for execution in self._executions:
+                with execution.lock:
+                    execution.release()
             factories, self._factories = self._factories, {}
         for factory in factories.values():
             factory.close()
@@ -115,7 +117,7 @@ class LoadedNetwork:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.recipe is None:
-            raise RunError("the network is closed")
+            raise RunError(_CLOSED)
         return (*self.recipe(), self.get_state() or None)
 
     __setstate__ = set_state
@@ -123,86 +125,40 @@ class LoadedNetwork:
     def _infos(self, numbers: Mapping[str, int]) -> Mapping[str, TensorInfo]:
         return MappingProxyType({name: self._wiring.handles[number][0] for name, number in numbers.items()})
 
-    def _run(
-        self,
-        execution: Execution,
-        arrays: Sequence[Array],
-        out: Mapping[str, Array],
-        steps: Sequence[Callable[[], Any]],
-    ) -> dict[str, Array]:
-        handles, wiring = execution.handles, self._wiring
-        bound: dict[int, Array] = {}
-        for group, array in zip(wiring.inputs.values(), arrays, strict=True):
-            for number in group:
-                if _can_bind(handles[number], array):
-                    bound[number] = array
-                else:
-                    handles[number].write(array)
-        results: dict[str, Array] = {}
-        for name, number in wiring.outputs.items():
-            info = handles[number].info
-            if number in wiring.computed and number not in bound and info.nbytes >= _BIND_BYTES:
-                array = out[name] if name in out else np.empty(info.shape, info.dtype.dtype)
-                if _can_bind(handles[number], array):
-                    results[name] = bound[number] = array
-        hosts = [
-            (handle, array)
-            for number, array in bound.items()
-            if isinstance(handle := handles[number], HostTensorHandle)
-        ]
-        try:
-            for host, array in hosts:
-                host.bind(array)
-            for step in steps:
-                step()
-            for name, number in wiring.outputs.items():
-                if name not in results:
-                    results[name] = handles[number].read()
-                    if name in out:
-                        out[name][...], results[name] = results[name], out[name]
-            execution.advance_state()
-        finally:
-            for host, _ in hosts:
-                host.unbind()
-        return {name: results[name] for name in wiring.outputs}
-
     @contextlib.contextmanager
-    def _execution(self) -> Iterator[Execution]:
-        with self._turn:
-            while not self._closed and not self._idle and not self._replicate():
-                self._turn.wait()
+    def _first_execution(self) -> Iterator[Execution]:
+        with self._executions[0].lock:
             if self._closed:
-                raise RunError("the network is closed")
-            execution = self._idle.pop()
-        try:
-            yield execution
-        finally:
-            with self._turn:
-                self._idle.append(execution)
-                self._turn.notify_all()
+                raise RunError(_CLOSED)
+            yield self._executions[0]
 
-    def _replicate(self) -> bool:
-        def create(index: int, inputs: Sequence[TensorHandle], outputs: Sequence[TensorHandle]) -> Workload:
+    def _spare_execution(self) -> Execution:
+        """An idle one, or a new one, or failing that the one to wait for."""
+
+        def replicate(
+            index: int, inputs: Sequence[TensorHandle], outputs: Sequence[TensorHandle]
+        ) -> Workload:
             if replica := self._executions[0].workloads[index].replicate(inputs, outputs):
                 return replica
             raise _NoReplica
 
-        if self._replicable:
+        with self._growing:
+            if idle := next(
+                (execution for execution in self._executions if not execution.lock.locked()), None
+            ):
+                return idle
             try:
-                self._executions.append(Execution(self._wiring, self._factories, create))
-                self._idle.append(self._executions[-1])
+                if self._replicable:
+                    self._executions.append(Execution(self._wiring, self._factories, replicate))
             except _NoReplica:
                 self._replicable = False
-        return self._replicable
+            return self._executions[-1]
 
     def _after_fork(self) -> None:
-        """The threads that held executions do not exist in the child."""
-        self._turn, self._idle = threading.Condition(), self._executions.copy()
-
-
-def _can_bind(handle: TensorHandle, array: Array) -> bool:
-    large = isinstance(handle, HostTensorHandle) and array.nbytes >= _BIND_BYTES
-    return large and array.flags.c_contiguous and array.flags.aligned
+        """The threads that held the locks do not exist in the child."""
+        self._growing = threading.Lock()
+        for execution in self._executions:
+            execution.lock = threading.Lock()
 
 
 def _after_fork() -> None:

@@ -13,7 +13,7 @@ _ARCHITECTURES = ("x86_64", "aarch64")
 
 
 def machine_for(processor: str) -> Machine:
-    """The best target for an LLVM processor name: on this system if it has that architecture, else on Linux."""
+    """The best target for an LLVM processor name. Another architecture than the host's means Linux."""
     host = binding.get_process_triple()
     for architecture in sorted(
         _ARCHITECTURES, key=lambda name: not host.replace("arm64", "aarch64").startswith(name)
@@ -32,7 +32,7 @@ def machine_for(processor: str) -> Machine:
 
 
 def _features(architecture: str, triple: str, processor: str) -> set[str]:
-    """llvmlite cannot list a processor's features, but LLVM inlines only what needs no more than the caller has."""
+    """llvmlite cannot list them, but LLVM inlines a function only where the processor has what it needs."""
     asked = {
         name
         for needs in INSTRUCTION_SETS.values()
@@ -41,9 +41,8 @@ def _features(architecture: str, triple: str, processor: str) -> set[str]:
     }
     lines = [f'target triple = "{triple}"', "@flag = global i32 0"]
     for name in asked:
-        lines.append(
-            f'define void @needs_{name}() "target-features"="+{name}" {{ store volatile i32 1, ptr @flag ret void }}'
-        )
+        body = "{ store volatile i32 1, ptr @flag ret void }"
+        lines.append(f'define void @needs_{name}() "target-features"="+{name}" {body}')
         lines.append(f"define void @asks_{name}() {{ call void @needs_{name}() ret void }}")
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()

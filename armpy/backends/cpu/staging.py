@@ -15,6 +15,7 @@ from armpy.backends.codegen.view import Buffer, View
 from armpy.backends.cpu.kernels.depthwise import slides
 from armpy.backends.cpu.kernels.product import tap_view
 from armpy.backends.cpu.targets.portable import Target
+from armpy.backends.cpu.winograd import with_winograd
 from armpy.graph.window import WindowAxis
 
 F = TypeVar("F", bound=Filter)
@@ -46,8 +47,9 @@ def stage(program: Program, target: Target, fuse: bool) -> Program:
     program = program._replace(operations=stager.operations)
     # Whatever made a staged input can often write it in its new form at once.
     program = attach_epilogues(program) if fuse else program
+    dense = (part for whole in program.operations for part in _by_phase(whole, target))
     return program._replace(
-        operations=[part for whole in program.operations for part in _by_phase(whole, target)]
+        operations=[part for whole in dense for part in with_winograd(whole, target.lanes)]
     )
 
 

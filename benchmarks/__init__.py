@@ -1,0 +1,1 @@
+"""Races and measurements. Run each from the root of the checkout: `python -m benchmarks.models`."""

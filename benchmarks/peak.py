@@ -1,0 +1,40 @@
+"""The most multiply-accumulates a second that one core can do with the host's best instructions."""
+
+import ctypes
+import functools
+
+import numpy as np
+
+from armpy.backends.cpu import native
+from armpy.backends.cpu.builder import PTR, Builder, Pointer, Type, Variable, element_of
+from armpy.backends.cpu.machine import Machine, Module
+from armpy.backends.cpu.targets import choose_target
+from benchmarks.race import timed
+
+STEPS, SUMS = 200_000, 12
+
+
+@functools.cache
+def peak_macs(quantized):
+    machine = Machine.host(choose_target(None))
+    target = machine.target
+    dot = target.window_dot or target.byte_dot if quantized else target.float_dot
+    b, type = Builder(memory=PTR), Type("i32" if quantized else "float", target.lanes)
+    memory = Pointer(b.parameters["memory"], np.dtype(np.int32))
+    (activations,) = dot.broadcasts(b, memory, type, 1)
+    sums = [Variable((memory + at * target.lanes).load_as(type)) for at in range(SUMS)]
+    weights = [
+        (memory + at).load_as(Type(element_of(dot.weight), target.lanes * dot.width)) for at in range(SUMS)
+    ]
+    with b.loop(0, STEPS):
+        for total, vector in zip(sums, weights, strict=True):
+            total.value = dot.add(b, total.value, activations, vector)
+    for at, total in enumerate(sums):
+        (memory + at * target.lanes).store(total.value)
+    module = Module()
+    module.define("spin", b, export=True)
+    library, zeros = native.link(machine.compile(module), "spin"), np.zeros(1024, np.int32)
+    spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["spin"])
+    return (
+        STEPS * SUMS * target.lanes * dot.width / min(timed(spin, [zeros.ctypes.data], 1) for _ in range(100))
+    )
