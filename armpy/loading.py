@@ -5,6 +5,7 @@ import functools
 import importlib.util
 import os
 import zlib
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -158,12 +159,13 @@ def _parse(
     if isinstance(source, bytes) and _format_of(source) == "TFLite":
         from armpy.parsers import tflite
 
+        converters = ChainMap[str, Any](dict(custom_operators or {}), registry.TFLITE_CONVERTERS)  # type: ignore[arg-type]
         network = tflite.parse(
             source,
             evaluate,
             input_shapes=input_shapes,
             signature=signature,
-            custom_operators=custom_operators,
+            custom_operators=converters,
         )
     elif signature is not None or custom_operators:
         raise UnsupportedError(

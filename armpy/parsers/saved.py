@@ -134,8 +134,8 @@ def _network(content: Any, arrays: Mapping[int, Array], descriptor_types: Descri
 
 
 def _layer_to_json(layer: Layer, numbers: Mapping[Tensor, int], descriptor_types: DescriptorTypes) -> Any:
-    kind = type(layer.descriptor)
-    if descriptor_types.get(kind.type_name()) is not kind:
+    kind: type = type(layer.descriptor)
+    if descriptor_types.get(layer.descriptor.type_name()) is not kind:
         raise UnsupportedError(
             f"cannot save {layer}: no plugin registers {kind.__name__}, so it would not load"
         )
@@ -144,7 +144,7 @@ def _layer_to_json(layer: Layer, numbers: Mapping[Tensor, int], descriptor_types
     except TypeError as error:
         raise UnsupportedError(f"cannot save {layer}: {error}") from None
     return {
-        "type": kind.type_name(),
+        "type": layer.descriptor.type_name(),
         "name": layer.name,
         "fields": fields,
         "inputs": [numbers[x] for x in layer.inputs],
@@ -153,7 +153,7 @@ def _layer_to_json(layer: Layer, numbers: Mapping[Tensor, int], descriptor_types
     }
 
 
-def _descriptor(kind: type[Descriptor], fields: Mapping[str, Any]) -> Descriptor:
+def _descriptor(kind: Any, fields: Mapping[str, Any]) -> Any:
     if unknown := fields.keys() - {field.name for field in dataclasses.fields(kind)}:
         raise UnsupportedError(
             f"{kind.__name__} has no field {min(unknown)!r}: it needs a newer armpy or plugin"
@@ -176,7 +176,7 @@ def _quantization_to_json(quantization: Quantization) -> list[Any]:
 
 
 @functools.cache
-def _classes_in(kind: type) -> dict[str, type]:
+def _classes_in(kind: Any) -> dict[str, type]:
     """The enums and dataclasses that a descriptor's annotations name. A file can construct no others."""
     classes: dict[str, type] = {}
     pending: list[Any] = [kind, DataType]

@@ -1,0 +1,286 @@
+"""The subcommands. Each is a thin wrapper of a function in `armpy.tools`."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import armpy
+from armpy.cli.console import note, progress_bar, show
+from armpy.cli.options import AsJson, BackendOptions, InputOptions, ModelOptions, Seconds, with_groups
+from armpy.optimizer import DEFAULT_BACKENDS
+
+if TYPE_CHECKING:
+    from armpy.tools import Benchmark
+
+app = typer.Typer(
+    help="Run, inspect and compile TFLite, ONNX and armpy models.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # importing Rich would take longer than all the rest of --help
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    return app.command(function.__name__.rstrip("_"))(with_groups(function))
+
+
+@command
+def run(
+    model: ModelOptions,
+    given: InputOptions,
+    where: BackendOptions,
+    labels: Annotated[
+        str | None, Option("--labels", "-l", metavar="FILE", help="The classes' names.")
+    ] = None,
+    top: Annotated[int, Option(min=0, metavar="N", help="How many classes to print.")] = 5,
+    tensor: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Also give this intermediate tensor. Repeatable.")
+    ] = None,
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", metavar="FILE", help="Write the outputs as .npz, or one as .npy."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a model once, and print its top classes or a summary.
+
+    The default backends are cpu,ref.
+
+    \b
+    armpy run model.tflite parrot.jpg --labels labels.txt
+    """
+    from armpy import tools
+
+    network = model.parse(tensor or ())
+    inputs = given.read(tools.input_infos(network))
+    settings: Any = where.settings
+    with progress_bar(), armpy.load(network, where.names(DEFAULT_BACKENDS), **settings) as loaded:
+        outputs = loaded.run(inputs)
+    summary = tools.summarize(loaded.outputs, outputs, labels, top)
+    if output is not None:
+        tools.write_arrays(output, outputs)
+    show(summary, as_json)
+
+
+@command
+def backends(as_json: AsJson = False) -> None:
+    """List backends, devices and plugins, and why one is unavailable."""
+    from armpy import tools
+
+    show(tools.list_backends(), as_json)
+
+
+@command
+def explain(
+    model: ModelOptions,
+    where: BackendOptions,
+    draw: Annotated[
+        str | None, Option(metavar="FILE", help="Draw the graph as .dot, .svg, .png or .pdf.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show where each layer runs, and why.
+
+    Also shows inputs, outputs, fusions, copies, arithmetic and memory. The default backends are cpu,ref.
+
+    \b
+    armpy explain model.tflite --backends cl,cpu,ref --draw graph.svg
+    """
+    from armpy import tools
+
+    with progress_bar():
+        explanation = tools.explain(model.parse(), where.names(DEFAULT_BACKENDS), **where.settings)
+        if draw is not None:
+            explanation.draw(draw)
+    show(explanation, as_json)
+
+
+@command
+def benchmark(
+    model: ModelOptions,
+    given: InputOptions,
+    where: BackendOptions,
+    seconds: Seconds = 2.0,
+    as_json: AsJson = False,
+) -> None:
+    """Measure load time, latency, throughput and memory.
+
+    Each backend is measured by itself in a fresh process, with ref for the layers that it refuses. The
+    default is every available backend but ref.
+
+    \b
+    armpy benchmark model.tflite --backends cpu,cl --threads 1
+    """
+    import multiprocessing
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+
+    from armpy import tools
+
+    inputs = given.read(tools.input_infos(model.parse()))
+    known = () if where.backends else tools.list_backends().backends
+    results = []
+    for name in where.names([x.id for x in known if x.id != "ref" and not x.why_unavailable]):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            try:
+                results.append(process.submit(_measure, model, name, inputs, where, seconds).result())
+            except BrokenExecutor:
+                raise armpy.BackendError(f"the process that measured {name!r} died") from None
+    show(tools.Benchmarks(results), as_json)
+
+
+def _measure(
+    model: ModelOptions, backend: str, inputs: Any, where: BackendOptions, seconds: float
+) -> "Benchmark":
+    from armpy import tools
+
+    with progress_bar() as progress:
+        settings = model.settings | where.settings
+        return tools.benchmark(model.model, backend, inputs, seconds=seconds, progress=progress, **settings)
+
+
+@command
+def profile(
+    model: ModelOptions,
+    given: InputOptions,
+    where: BackendOptions,
+    trace: Annotated[
+        str | None, Option(metavar="FILE", help="Write a trace for Perfetto or chrome://tracing.")
+    ] = None,
+    seconds: Seconds = 2.0,
+    as_json: AsJson = False,
+) -> None:
+    """Time each kernel, under the model's own layer names.
+
+    Kernels are timed as they really execute, after fusion. The default backends are cpu,ref.
+
+    \b
+    armpy profile model.tflite --trace trace.json
+    """
+    from armpy import tools
+
+    _protect(model, trace)
+    network, names = model.parse(), where.names(DEFAULT_BACKENDS)
+    inputs = given.read(tools.input_infos(network))
+    with progress_bar() as progress:
+        result = tools.profile(network, names, inputs, seconds=seconds, progress=progress, **where.settings)
+    if trace is not None:
+        result.write_trace(trace)
+    show(result, as_json)
+
+
+@command
+def compare(
+    model: ModelOptions,
+    given: InputOptions,
+    where: BackendOptions,
+    steps: Annotated[
+        int, Option(min=0, metavar="N", help="The quantization steps that a layer may be off by.")
+    ] = 1,
+    tolerance: Annotated[
+        float | None,
+        Option(
+            min=0,
+            metavar="X",
+            help="A float layer's allowed error, over its largest value; 1e-4 for float32.",
+        ),
+    ] = None,
+    cases: Annotated[
+        str | None, Option(metavar="FOLDER", help="Save each faulty layer here, to rerun alone.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the layers on which a backend disagrees with ref.
+
+    Each layer gets the reference's inputs, so errors do not accumulate. The exit code is 1 if a layer is
+    faulty. The default backend is cpu.
+
+    \b
+    armpy compare model.tflite --backends my_npu --cases failures
+    """
+    from armpy import tools
+
+    network, names = model.parse(), where.names(["cpu"])
+    inputs = given.read(tools.input_infos(network))
+    with progress_bar() as progress:
+        result = tools.compare(
+            network,
+            names,
+            inputs,
+            steps=steps,
+            tolerance=tolerance,
+            cases=cases,
+            progress=progress,
+            **where.settings,
+        )
+    show(result, as_json)
+    if result.faulty and cases is None:
+        note("--cases FOLDER saves each faulty layer, so that it can be rerun alone")
+    if not result.passed:
+        raise typer.Exit(1)
+
+
+@command
+def convert(
+    model: ModelOptions,
+    out: Annotated[str, Argument(metavar="OUT", help="The file to write, by convention NAME.armpy.")],
+    as_json: AsJson = False,
+) -> None:
+    """Save a model in armpy's own format.
+
+    The file holds the network with its shapes fixed, and loads on any backend.
+
+    \b
+    armpy convert model.onnx model.armpy --input-shape ids=1x128
+    """
+    from armpy.tools.report import WrittenFiles
+
+    _protect(model, out)
+    if out.lower().endswith((".tflite", ".onnx")):
+        raise armpy.ArmpyError(f"convert writes armpy's own format only, so {out} would be misnamed")
+    with progress_bar("converting"):
+        armpy.save(model.parse(), out)
+    show(WrittenFiles.at(out), as_json)
+
+
+@command
+def compile_(
+    model: ModelOptions,
+    output: Annotated[
+        str, Option("--output", "-o", metavar="FOLDER", help="Where to write NAME.o and NAME.h.")
+    ] = ".",
+    target: Annotated[
+        str | None, Option(metavar="CPU", help="An LLVM processor name; by default, this machine.")
+    ] = None,
+    name: Annotated[
+        str, Option("--name", metavar="NAME", help="The prefix of the files and of the C symbols.")
+    ] = "model",
+    as_json: AsJson = False,
+) -> None:
+    """Compile a model to an object file and a C header.
+
+    The weights are inside, and it needs only libc and libm: no Python, no interpreter and no heap.
+
+    \b
+    armpy compile model.tflite --target cortex-a76 --name model -o out/
+    """
+    from armpy import aot
+    from armpy.tools.report import WrittenFiles
+
+    with progress_bar("compiling"):
+        paths = aot.compile(model.parse(), output, name=name, target=target)
+    show(WrittenFiles.at(*paths), as_json)
+
+
+def _protect(model: ModelOptions, output: str | None) -> None:
+    if (
+        output
+        and os.path.exists(output)
+        and os.path.exists(model.model)
+        and os.path.samefile(model.model, output)
+    ):
+        raise armpy.ArmpyError(f"{output} is the model itself, and would be overwritten")

@@ -1,0 +1,168 @@
+"""The options that several commands share, as groups."""
+
+import dataclasses
+import functools
+import inspect
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from armpy.cli.console import note, one_line_errors
+from armpy.errors import ArmpyError
+from armpy.graph import Array, INetwork, TensorInfo
+from armpy.loading import parse
+
+if TYPE_CHECKING:
+    from armpy.tools.settings import Settings
+
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Seconds = Annotated[float, Option(min=0, metavar="S", help="How long to measure for.")]
+
+
+@dataclass
+class ModelOptions:
+    model: Annotated[str, Argument(metavar="MODEL", help="A TFLite, ONNX or armpy file.")]
+    input_shape: Annotated[
+        list[str] | None,
+        Option("--input-shape", "-s", metavar="NAME=1x224x224x3", help="Set an input's shape. Repeatable."),
+    ] = None
+    signature: Annotated[str | None, Option(metavar="NAME", help="The TFLite signature to use.")] = None
+
+    @property
+    def settings(self) -> "Settings":
+        return {"input_shapes": self._input_shapes(), "signature": self.signature}
+
+    def parse(self, extra_outputs: Sequence[str] = ()) -> INetwork:
+        return parse(
+            self.model,
+            input_shapes=self._input_shapes(),
+            signature=self.signature,
+            extra_outputs=extra_outputs,
+        )
+
+    def _input_shapes(self) -> dict[str, tuple[int, ...]]:
+        shapes = {}
+        for text in self.input_shape or ():
+            if not (match := re.fullmatch(r"(.+)=[(\[]?((?:\d+[x,] ?)*\d*)[)\]]?", text)):
+                raise ArmpyError(f"--input-shape takes NAME=1x224x224x3, got {text!r}")
+            shapes[match[1]] = tuple(map(int, re.findall(r"\d+", match[2])))
+        return shapes
+
+
+@dataclass
+class BackendOptions:
+    backends: Annotated[
+        list[str] | None, Option("--backends", "-b", metavar="A,B", help="Backends, in order of preference.")
+    ] = None
+    threads: Annotated[
+        int | None, Option("--threads", "-t", metavar="N", help="Threads; by default, all cores.")
+    ] = None
+    option: Annotated[
+        list[str] | None, Option(metavar="BACKEND.NAME=VALUE", help="Set a backend's option. Repeatable.")
+    ] = None
+
+    def names(self, default: Sequence[str]) -> list[str]:
+        return [name.strip() for text in self.backends or default for name in text.split(",")]
+
+    @property
+    def settings(self) -> "Settings":
+        options: dict[str, dict[str, Any]] = {}
+        for text in self.option or ():
+            if not (match := re.fullmatch(r"([^=]+)\.([^.=]+)=(.*)", text)):
+                raise ArmpyError(f"--option takes BACKEND.NAME=VALUE, as in cl.device=0; got {text!r}")
+            options.setdefault(match[1], {})[match[2]] = _json_or_text(match[3])
+        return {"threads": self.threads, "options": options}
+
+
+@dataclass
+class InputOptions:
+    inputs: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="INPUT",
+            help="A .npy, .npz, picture or text file for each input, in order or as NAME=FILE; or one .npz "
+            "for all. Without any, the inputs are random.",
+        ),
+    ] = None
+    mean: Annotated[
+        str | None,
+        Option(metavar="M[,M,M]", help="Pictures become (pixel - mean) / std, for pixels 0 to 255."),
+    ] = None
+    std: Annotated[
+        str | None,
+        Option(metavar="S[,S,S]", help="See --mean. Without either, a default is chosen and printed."),
+    ] = None
+    bgr: Annotated[bool, Option("--bgr", help="The model takes pictures as blue, green, red.")] = False
+    stored: Annotated[
+        bool, Option("--stored", help="Numbers for quantized inputs are stored values, not real ones.")
+    ] = False
+
+    def read(self, infos: Mapping[str, TensorInfo]) -> dict[str, Array]:
+        from armpy import tools
+
+        normalization = tools.Normalization(
+            _numbers("--mean", self.mean), _numbers("--std", self.std), self.bgr
+        )
+        if not self.inputs:
+            if self.stored or normalization != tools.Normalization():
+                raise ArmpyError("--mean, --std, --bgr and --stored need an input file")
+            if infos:
+                note("no input files: using seeded random values")
+            return tools.random_inputs(infos)
+        named = {
+            name: text[len(name) + 1 :]
+            for text in self.inputs
+            for name in infos
+            if text.startswith(f"{name}=")
+        }
+        if named and len(named) != len(self.inputs):
+            raise ArmpyError(
+                f"give each of the inputs {list(infos)} once as NAME=FILE, or give all files in order"
+            )
+        return tools.read_inputs(
+            infos, named or self.inputs, normalization=normalization, stored=self.stored, note=note
+        )
+
+
+def with_groups(function: Callable[..., None]) -> Callable[..., None]:
+    """A command for Typer, which knows no groups: each dataclass parameter is spread into its fields."""
+    own = inspect.signature(function).parameters
+    groups: dict[str, Any] = {
+        name: x.annotation for name, x in own.items() if dataclasses.is_dataclass(x.annotation)
+    }
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(function)
+    def command(**values: Any) -> None:
+        built = {
+            name: groups[name](**{key: values.pop(key) for key in keys}) for name, keys in fields.items()
+        }
+        with one_line_errors():
+            function(**built, **values)
+
+    spread = [
+        x.replace(kind=x.KEYWORD_ONLY) for name in own for x in fields.get(name, {name: own[name]}).values()
+    ]
+    vars(command)["__signature__"] = inspect.Signature(spread)
+    command.__annotations__ = {x.name: x.annotation for x in spread}
+    return command
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def _numbers(option: str, text: str | None) -> float | tuple[float, ...] | None:
+    if text is None:
+        return None
+    try:
+        return tuple(map(float, text.split(","))) if "," in text else float(text)
+    except ValueError:
+        raise ArmpyError(f"{option} takes a number, or one for each channel; got {text!r}") from None

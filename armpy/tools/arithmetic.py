@@ -1,0 +1,25 @@
+"""How many multiply-accumulates a layer asks for. Only products with weights or matrices count."""
+
+import math
+
+from armpy.graph import Layer, layers
+from armpy.graph.layers.convolution import Weighted
+from armpy.graph.window import split_shape
+
+
+def macs(layer: Layer) -> int:
+    x, output = (layer.inputs or layer.outputs)[0].info, layer.output.info
+    match descriptor := layer.descriptor:
+        case layers.TransposeConvolution2dDescriptor():
+            batch, extents, _ = split_shape(x.shape, descriptor.layout)
+            return batch * math.prod(extents) * layer.inputs[1].info.size
+        case Weighted():
+            weights = layer.inputs[1].info
+            return output.size * weights.size // weights.shape[descriptor.filter_axis]
+        case layers.BatchMatMulDescriptor():
+            return output.size * x.shape[-2 if descriptor.transpose_a else -1]
+        case layers.LstmDescriptor():
+            return math.prod(x.shape[:-1]) * sum(w.info.size for w in layer.inputs[3:] if w.info.rank == 2)
+        case layers.SvdfDescriptor():
+            return x.shape[0] * sum(weights.info.size for weights in layer.inputs[2:4])
+    return 0

@@ -1,0 +1,48 @@
+"""NumPy's files."""
+
+import io
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from tokenize import TokenError
+
+import numpy as np
+
+from armpy.errors import ArmpyError
+from armpy.graph import Array
+from armpy.loading import FilePath, write_atomically
+
+SUFFIXES = (".npy", ".npz")
+
+
+def read_arrays(path: FilePath) -> dict[str, Array]:
+    """The arrays of an .npz file, or that of an .npy file under the name that `np.savez` would give it."""
+    try:
+        with open(path, "rb") as file:
+            content = np.load(file, allow_pickle=False)
+            arrays = {"arr_0": content} if isinstance(content, np.ndarray) else dict(content)
+    except OSError as error:
+        raise ArmpyError(f"cannot read {path}: {error.strerror or error}") from None
+    except (ValueError, EOFError, MemoryError, TokenError, zipfile.BadZipFile, zlib.error):
+        raise ArmpyError(f"{path} is damaged, or is not a NumPy file of numbers") from None
+    if not arrays or not all(isinstance(x, np.ndarray) and x.dtype.kind in "biuf" for x in arrays.values()):
+        raise ArmpyError(f"{path} must hold arrays of real numbers")
+    return arrays
+
+
+def write_arrays(path: FilePath, arrays: Mapping[str, Array]) -> None:
+    """Write .npz, or one array as .npy. These files have no bfloat16, so that widens to float32."""
+    suffix, buffer = Path(path).suffix.lower(), io.BytesIO()
+    arrays = {name: x.astype(np.float32) if x.dtype.name == "bfloat16" else x for name, x in arrays.items()}
+    if suffix == ".npy" and len(arrays) == 1:
+        np.save(buffer, next(iter(arrays.values())))
+    elif suffix == ".npz":
+        # `np.savez` would take a tensor named "file" for its own argument.
+        with zipfile.ZipFile(buffer, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
+    else:
+        raise ArmpyError(f"{path} must end in .npz, or in .npy for one array; there are {len(arrays)}")
+    write_atomically(path, buffer.getvalue())

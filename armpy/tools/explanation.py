@@ -1,0 +1,146 @@
+"""What the optimizer made of a model, and why."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Unpack
+
+from armpy.graph import Layer, TensorInfo
+from armpy.loading import FilePath, Model
+from armpy.optimizer import DEFAULT_BACKENDS, OptimizedNetwork, optimize
+from armpy.tools import drawing
+from armpy.tools.arithmetic import macs
+from armpy.tools.report import Report
+from armpy.tools.settings import Settings, prepare
+from armpy.tools.text import count, short_info, short_name, table
+
+
+@dataclass(frozen=True)
+class PlacedLayer:
+    name: str
+    type: str
+    backend: str
+    subgraph: int
+    outputs: dict[str, TensorInfo]
+    macs: int
+    absorbed: tuple[str, ...]  # the layers that were fused into this one
+    refusals: dict[str, str]  # why each backend that is listed earlier did not take it
+
+
+@dataclass(frozen=True)
+class CopiedTensor:
+    name: str
+    bytes: int
+    source: str
+    destination: str
+    before_subgraph: int
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation(Report):
+    """It prints as a table, and a notebook shows it as a graph."""
+
+    inputs: dict[str, TensorInfo]
+    outputs: dict[str, TensorInfo]
+    states: dict[str, TensorInfo]
+    layers: list[PlacedLayer]
+    copies: list[CopiedTensor]
+    unavailable: dict[str, str]
+    macs: int
+    weight_bytes: int
+    arena_bytes: int
+    _network: OptimizedNetwork
+
+    def dot(self) -> str:
+        """The graph in Graphviz's language, coloured by backend."""
+        return drawing.to_dot(self._network)
+
+    def draw(self, path: FilePath) -> None:
+        """Write the graph as .dot, or through Graphviz as .svg, .png or .pdf."""
+        drawing.draw(self.dot(), path)
+
+    def _repr_svg_(self) -> str | None:
+        return drawing.render(self.dot(), "svg").decode() if drawing.can_render() else None
+
+    def lines(self) -> list[str]:
+        edges = {"input": self.inputs, "state": self.states, "output": self.outputs}
+        lines = [f"{role} {name}: {info}" for role, group in edges.items() for name, info in group.items()]
+        lines += [f"{name} is unavailable: {reason}" for name, reason in self.unavailable.items()]
+        shares = Counter(layer.backend for layer in self.layers)
+        placed = ", ".join(f"{number} on {backend}" for backend, number in shares.items())
+        copied = count(sum(x.bytes for x in self.copies), "B")
+        return [
+            *lines,
+            "",
+            *self._layer_lines(),
+            "",
+            f"layers      {placed or 'none'}",
+            f"copies      {len(self.copies)} between memories, {copied}",
+            f"arithmetic  {count(self.macs, 'MAC')}",
+            f"weights     {count(self.weight_bytes, 'B')}",
+            f"arena       {count(self.arena_bytes, 'B') if self.arena_bytes else 'none planned'}",
+        ]
+
+    def _layer_lines(self) -> list[str]:
+        rows = [
+            (
+                layer.backend,
+                layer.type,
+                " ".join(map(short_info, layer.outputs.values())),
+                count(layer.macs) if layer.macs else "",
+                short_name(layer.name),
+            )
+            for layer in self.layers
+        ]
+        heading, *body = table(("backend", "type", "output", ">MACs", "layer"), rows)
+        copies: dict[int, list[str]] = {}
+        for x in self.copies:
+            line = f"-- copy {count(x.bytes, 'B')} from {x.source} to {x.destination}: {short_name(x.name)}"
+            copies.setdefault(x.before_subgraph, []).append(line)
+        lines = [heading]
+        for layer, line in zip(self.layers, body, strict=True):
+            lines += [*copies.pop(layer.subgraph, ()), line]
+            lines += [f"    fused with {short_name(name)}" for name in layer.absorbed]
+            lines += [f"    not on {name}: {why}" for name, why in layer.refusals.items()]
+        return lines
+
+
+def explain(
+    model: Model, backends: Sequence[str] = DEFAULT_BACKENDS, **settings: Unpack[Settings]
+) -> Explanation:
+    """Each layer's backend, with refusals, fusions and copies. It compiles the model to size the arena."""
+    network, runtime = prepare(model, settings)
+    optimized = optimize(network, backends)
+
+    def placed(layer: Layer, subgraph: int) -> PlacedLayer:
+        return PlacedLayer(
+            layer.name,
+            layer.descriptor.type_name(),
+            str(layer.backend_hint),
+            subgraph,
+            {x.name: x.info for x in layer.outputs},
+            macs(layer),
+            layer.absorbed,
+            dict(optimized.refusals.get(layer.name, {})),
+        )
+
+    parts = list(enumerate(optimized.partitions))
+    layers = [placed(layer, index) for index, part in parts for layer in part.subgraph.layers]
+    copies = [
+        CopiedTensor(x.name, x.info.nbytes, source, destination, index)
+        for index, part in parts
+        for x, source, destination in part.copies
+    ]
+    with runtime.load_network(optimized) as loaded:
+        return Explanation(
+            inputs=dict(loaded.inputs),
+            outputs=dict(loaded.outputs),
+            states=dict(loaded.states),
+            layers=layers,
+            copies=copies,
+            unavailable=dict(optimized.unavailable),
+            macs=sum(layer.macs for layer in layers),
+            weight_bytes=sum(x.info.nbytes for x in optimized.graph.tensors() if x.is_constant),
+            arena_bytes=loaded.arena_bytes,
+            _network=optimized,
+        )

@@ -1,0 +1,34 @@
+"""Shows each layer's outputs to a callback."""
+
+from collections.abc import Callable, Sequence
+from typing import Unpack
+
+from armpy.graph import Array, INetwork, Interface, Layer, Subgraph
+from armpy.loading import Model
+from armpy.optimizer import DEFAULT_BACKENDS, optimize
+from armpy.optimizer.rewriting import remove_dead_layers
+from armpy.tools.settings import Inputs, Settings, input_arrays, prepare
+
+
+def observe(
+    model: Model,
+    callback: Callable[[Layer, list[Array]], object],
+    inputs: Inputs = None,
+    backends: Sequence[str] = DEFAULT_BACKENDS,
+    **settings: Unpack[Settings],
+) -> dict[str, Array]:
+    """Run once with no layer fused away, call `callback(layer, outputs)` in order, and return the outputs."""
+    network, runtime = prepare(model, settings)
+    graph, interface = remove_dead_layers(network.graph), network.interface
+    results, updates = graph.outputs[: len(interface.outputs)], graph.outputs[len(interface.outputs) :]
+    watched = dict.fromkeys([*results, *(x for layer in graph.layers for x in layer.outputs)])
+    exposed = INetwork.from_graph(
+        Subgraph(graph.layers, graph.inputs, (*watched, *updates)),
+        Interface(interface.inputs, tuple(map(str, range(len(watched)))), interface.states),
+    )
+    with runtime.load_network(optimize(exposed, backends, simplify=False)) as loaded:
+        values = dict(zip(watched, loaded.run(*input_arrays(loaded.inputs, inputs)).values(), strict=True))
+    outputs = {name: values[tensor].copy() for name, tensor in zip(interface.outputs, results, strict=True)}
+    for layer in graph.layers:
+        callback(layer, [values.pop(tensor) for tensor in layer.outputs])
+    return outputs

@@ -1,0 +1,130 @@
+"""Where a run's time goes."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Any, Unpack
+
+from armpy.loading import FilePath, Model, write_atomically
+from armpy.optimizer import DEFAULT_BACKENDS, optimize
+from armpy.tools.arithmetic import macs
+from armpy.tools.report import Report
+from armpy.tools.settings import Inputs, Progress, Settings, input_arrays, prepare, quietly
+from armpy.tools.text import milliseconds, short_name, table
+from armpy.tools.timing import rounds, time_of
+
+
+@dataclass(frozen=True)
+class ProfiledKernel:
+    backend: str
+    kernel: str
+    layers: tuple[str, ...]  # every layer of the model whose work it does, in whole or in part
+    seconds: float
+    macs: int
+
+    @property
+    def name(self) -> str:
+        return " + ".join(map(short_name, self.layers)) or self.kernel
+
+
+@dataclass(frozen=True, repr=False)
+class Profile(Report):
+    """Each time is a median over `runs`."""
+
+    kernels: list[ProfiledKernel]  # in the order in which they execute
+    kernel_seconds: float
+    run_seconds: float  # of `LoadedNetwork.run` without profiling, its checks and copies included
+    runs: int
+
+    def write_trace(self, path: FilePath) -> None:
+        """Write the kernels end to end, a track for each backend, for Perfetto or chrome://tracing."""
+        tracks = {name: number for number, name in enumerate(dict.fromkeys(x.backend for x in self.kernels))}
+        events: list[dict[str, Any]] = [
+            {"ph": "M", "pid": 1, "tid": number + 1, "name": "thread_name", "args": {"name": name}}
+            for name, number in tracks.items()
+        ]
+        start = 0  # in whole nanoseconds, since a viewer drops slices that overlap by a rounding error
+        for x in self.kernels:
+            length = round(x.seconds * 1e9)
+            place = {
+                "ph": "X",
+                "pid": 1,
+                "tid": tracks[x.backend] + 1,
+                "ts": start / 1e3,
+                "dur": length / 1e3,
+            }
+            events.append(
+                place | {"name": x.name, "cat": x.kernel, "args": {"layers": x.layers, "macs": x.macs}}
+            )
+            start += length
+        write_atomically(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}).encode())
+
+    def lines(self) -> list[str]:
+        def cells(seconds: float, macs: int) -> tuple[str, str, str]:
+            share = f"{100 * seconds / self.kernel_seconds:.1f}" if self.kernel_seconds else ""
+            return milliseconds(seconds), share, f"{macs / seconds / 1e9:.1f}" if macs and seconds else ""
+
+        by_kind: dict[tuple[str, str], list[ProfiledKernel]] = {}
+        for x in self.kernels:
+            by_kind.setdefault((x.backend, x.kernel), []).append(x)
+        totals = [
+            (sum(x.seconds for x in group), sum(x.macs for x in group), *kind, len(group))
+            for kind, group in by_kind.items()
+        ]
+        headings = (">ms", ">%", ">GMAC/s", "backend", "kernel")
+        return [
+            *table(
+                (*headings, "layers"),
+                ((*cells(x.seconds, x.macs), x.backend, x.kernel, x.name) for x in self.kernels),
+            ),
+            "",
+            *table(
+                (*headings, ">count"),
+                ((*cells(*x[:2]), *map(str, x[2:])) for x in sorted(totals, reverse=True)),
+            ),
+            "",
+            f"The kernels take {milliseconds(self.kernel_seconds)} ms. A whole run, with its checks and "
+            f"copies, takes {milliseconds(self.run_seconds)} ms. Medians of {self.runs} runs.",
+        ]
+
+
+def profile(
+    model: Model,
+    backends: Sequence[str] = DEFAULT_BACKENDS,
+    inputs: Inputs = None,
+    *,
+    seconds: float = 2.0,
+    progress: Progress = quietly,
+    **settings: Unpack[Settings],
+) -> Profile:
+    """Time each kernel as it really executes, after fusion. A device reports its own times."""
+    progress("loading", 0)
+    network, runtime = prepare(model, settings)
+    optimized = optimize(network, backends)
+    with runtime.load_network(optimized) as loaded:
+        arrays = input_arrays(loaded.inputs, inputs)
+        order = loaded.profile(*arrays)
+        samples, run_times = [], []
+        # The two kinds of run alternate, so that a change in the machine's speed touches both.
+        for _ in rounds(seconds, "profiling", progress):
+            run_times.append(time_of(loaded.run, *arrays))
+            samples.append([time.seconds for _, time in loaded.profile(*arrays)])
+
+    # For backends that do not count their arithmetic: that of each layer which has a kernel to itself.
+    layer_macs = Counter[str]()
+    for layer in optimized.graph.layers:
+        layer_macs[layer.name] += macs(layer)
+    kernel_counts = Counter(name for _, time in order for name in time.layers)
+    kernels = [
+        ProfiledKernel(
+            backend,
+            time.kernel,
+            tuple(dict.fromkeys(time.layers)),
+            median(times),
+            time.macs or sum(layer_macs[name] for name in time.layers if kernel_counts[name] == 1),
+        )
+        for (backend, time), times in zip(order, zip(*samples, strict=True), strict=True)
+    ]
+    return Profile(kernels, sum(x.seconds for x in kernels), median(run_times), len(samples))
