@@ -1,0 +1,62 @@
+// What every program starts with.
+//
+// A kernel's first argument is its plan: a struct of its own, then a View for each of its other arguments,
+// then the numbers in its expression. Shapes, types and constants are all in there, and none is in the source.
+
+#pragma OPENCL FP_CONTRACT OFF
+
+#define MOST_AXES 16
+
+enum { UINT8, INT8, UINT16, INT16, INT32, INT64, FLOAT32, FLOAT16, BFLOAT16 };
+
+// Offsets and strides count elements. Each kernel says what its axes are.
+typedef struct {
+  int type, offset, lane_stride, strides[MOST_AXES];
+} View;
+
+#define UNPACK(plan) \
+  constant View *const views = (constant View *)(plan + 1); \
+  constant int *const numbers = (constant int *)(views + VIEWS)
+
+#define PASTE(a, b) a##b
+#define JOIN(a, b) PASTE(a, b)
+#define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+#define IN_LINE __attribute__((always_inline))
+#define OUT_OF_LINE __attribute__((noinline))
+#define KERNEL __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void NAME
+#define FOR_EACH(index, count) UNROLLED for (int index = 0; index < count; index++)
+
+// Names that follow the WIDTH in force where they are used. N is that width, or nothing for scalars.
+#define SIZED(name) JOIN(name, N)
+#define floatN SIZED(float)
+#define intN SIZED(int)
+#define uintN SIZED(uint)
+#define longN SIZED(long)
+#define AS(T, x) SIZED(as_##T)(x)
+#define CONVERT(T, x) SIZED(convert_##T)(x)
+#define LANE JOIN(LANE_, WIDTH)
+#define FIRST_LANE(x) ((x).s0)
+
+#define LANE_1 0
+#define LANE_2 (int2)(0, 1)
+#define LANE_4 (int4)(0, 1, 2, 3)
+#define LANE_8 (int8)(0, 1, 2, 3, 4, 5, 6, 7)
+#define LANE_16 (int16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
+
+// What an expression calls. `at` has each view's place, and `lanes` counts the active lanes.
+#define LOAD(T, v, beyond) \
+  SIZED(load_##T)(buffer##v, views[v].type, at[v] + (beyond), views[v].lane_stride, lanes)
+#define GATHER(T, v, beyond) \
+  SIZED(gather_##T)(buffer##v, views[v].type, at[v] + (beyond) + LANE * views[v].lane_stride, lanes)
+#define STORE(T, x, beyond) \
+  SIZED(store_##T)(x, buffer0, views[0].type, at[0] + (beyond), views[0].lane_stride, lanes)
+
+// Moves each view to the `index`th place among the axes from `first` up to `stop`. The first is the fastest.
+#define LOCATE(at, index, first, stop) \
+  ROLLED for (int axis = first, rest = index; axis < stop; axis++) { \
+    const int beyond = axis + 1 < stop ? rest / plan->sizes[axis] : 0; \
+    const int place = rest - beyond * plan->sizes[axis]; \
+    FOR_EACH(v, VIEWS) at[v] += place * views[v].strides[axis]; \
+    rest = beyond; \
+  }

@@ -1,0 +1,165 @@
+// Convolution and depthwise convolution. A work-item keeps a tile of PIXELS outputs by VECTORS vectors of
+// filters in registers. Tiles run on from one row and image into the next, so that none is left half empty.
+//
+// Parameters: PIXELS, VECTORS, WIDTH, GROUP, and TEAM, the work-items that share one tile's sums. INPUT is
+// the input's type, DEPTHWISE is 0 or 1, and COMPUTE is the rendered epilogue.
+
+#ifndef FILTER_DECLARED
+#define FILTER_DECLARED
+
+typedef struct {
+  int input, output, taps, stride, dilation, before;
+} Window;
+
+// The views' axes are image, y and x. A term is one channel of one tap, or in a depthwise filter one tap.
+typedef struct {
+  int images, filters, blocks, tiles_in_run, channels, terms, block_stride, term_stride, sign_bit;
+  Window y, x;
+} FilterPlan;
+
+typedef struct {
+  int image, y, x;
+} Pixel;
+
+IN_LINE Pixel next_pixel(Pixel pixel, constant FilterPlan *plan) {
+  if (++pixel.x == plan->x.output) {
+    pixel.x = 0;
+    if (++pixel.y == plan->y.output) pixel.y = 0, pixel.image++;
+  }
+  return pixel;
+}
+
+// Sums start afresh after this many terms. Products of bytes then stay below 2^24 and are exact as floats,
+// which devices multiply faster than integers, and long float sums lose less.
+#define SPAN 256
+
+#endif
+
+// Bytes are read as unsigned, by flipping the sign bit of signed ones. The bias makes up for the zero point.
+#if INPUT == 8
+#define Element uchar
+#define READ_ONE(row, i) (float)((row)[i] ^ plan->sign_bit)
+#define READ_VECTOR(row, i) CONVERT(float, CONVERT(int, VLOAD((row) + (i))) ^ plan->sign_bit)
+#define TOTAL uintN
+#define TO_TOTAL(sum) AS(uint, CONVERT(int, sum))
+#define PRODUCT(total) const intN product = AS(int, total)
+#else
+#if INPUT == 32
+#define Element float
+#else
+#define Element ushort
+#endif
+#define READ_ONE(row, i) load_row_float(row, INPUT_TYPE, i)
+#define READ_VECTOR(row, i) SIZED(load_row_float)(row, INPUT_TYPE, i)
+#define TOTAL floatN
+#define TO_TOTAL(sum) (sum)
+#define PRODUCT(total) const floatN product = total
+#endif
+
+KERNEL(constant FilterPlan *restrict plan, BUFFERS) {
+  UNPACK(plan);
+  // A work-group is TEAM rows of work-items, so that neighbours differ in their filters and read side by side.
+  const int member = get_local_id(0) / (GROUP / TEAM), slot = get_local_id(0) % (GROUP / TEAM);
+  const uint item = get_group_id(0) * (GROUP / TEAM) + slot;
+  const int block = item % plan->blocks, first_filter = block * VECTORS * WIDTH;
+  const uint first_pixel = item / plan->blocks * plan->tiles_in_run * PIXELS;
+  const uint first_row = first_pixel / plan->x.output;
+  Pixel pixel = {first_row / plan->y.output, first_row % plan->y.output, first_pixel % plan->x.output};
+
+  const int share = (plan->terms + TEAM - 1) / TEAM;
+  const int first_term = member * share, stop_term = min(first_term + share, plan->terms);
+  global const Element *const input = (global const Element *)buffer1 + (DEPTHWISE ? first_filter : 0);
+  global const floatN *const panel = (global const floatN *)buffer2 + (size_t)block * plan->block_stride;
+  global const TOTAL *const bias = (global const TOTAL *)buffer3 + block * VECTORS;
+  global const Element *const padding = (global const Element *)buffer4;
+
+#if TEAM > 1
+  local TOTAL shared[PIXELS * VECTORS][GROUP];
+#else
+  ROLLED for (int tile = 0; tile < plan->tiles_in_run && pixel.image < plan->images; tile++)
+#endif
+  {
+    // Where each pixel's window starts. That may be outside the input, so the offset is left to wrap.
+    int top[PIXELS], left[PIXELS];
+    uint corner[PIXELS];
+    TOTAL totals[PIXELS][VECTORS];
+    Pixel cursor = pixel;
+    EACH_OUTPUT for (int p = 0; p < PIXELS; p++, cursor = next_pixel(cursor, plan)) {
+      top[p] = cursor.image < plan->images ? cursor.y * plan->y.stride - plan->y.before : INT_MIN;
+      left[p] = cursor.x * plan->x.stride - plan->x.before;
+      corner[p] = views[1].offset + (uint)cursor.image * views[1].strides[0] +
+                  (uint)top[p] * views[1].strides[1] + (uint)left[p] * views[1].strides[2];
+      FOR_EACH(v, VECTORS) totals[p][v] = member == 0 ? bias[v] : (TOTAL)0;
+    }
+
+    int channel = first_term % plan->channels;
+    int tap_y = first_term / plan->channels / plan->x.taps, tap_x = first_term / plan->channels % plan->x.taps;
+    global const floatN *weights = panel + (size_t)first_term * plan->term_stride;
+    ROLLED for (int term = first_term; term < stop_term;) {
+      floatN sums[PIXELS][VECTORS];
+      FOR_EACH(p, PIXELS) FOR_EACH(v, VECTORS) sums[p][v] = 0;
+      const int stop_span = term + min(SPAN, stop_term - term);
+      ROLLED while (term < stop_span) {
+        const int down = tap_y * plan->y.dilation, across = tap_x * plan->x.dilation;
+        const uint beyond = (uint)down * views[1].strides[1] + (uint)across * views[1].strides[2] + channel;
+        global const Element *rows[PIXELS];
+        FOR_EACH(p, PIXELS) {
+          const bool inside = ((uint)(top[p] + down) < plan->y.input) & ((uint)(left[p] + across) < plan->x.input);
+          rows[p] = inside ? input + (corner[p] + beyond) : padding;
+        }
+#if DEPTHWISE
+        const int count = 1;
+        FOR_EACH(p, PIXELS) FOR_EACH(v, VECTORS)
+          sums[p][v] = MULTIPLY_ADD(READ_VECTOR(rows[p], v * WIDTH), weights[v], sums[p][v]);
+        weights += plan->term_stride;
+#else
+        const int count = min(plan->channels - channel, stop_span - term);
+        EACH_TERM for (int i = 0; i < count; i++, weights += plan->term_stride) {
+          FOR_EACH(p, PIXELS) {
+            const floatN x = READ_ONE(rows[p], i);
+            FOR_EACH(v, VECTORS) sums[p][v] = MULTIPLY_ADD(x, weights[v], sums[p][v]);
+          }
+        }
+#endif
+        term += count, channel += count;
+        if (DEPTHWISE || channel == plan->channels) {
+          channel = 0;
+          if (++tap_x == plan->x.taps) tap_x = 0, tap_y++;
+        }
+      }
+      FOR_EACH(p, PIXELS) FOR_EACH(v, VECTORS) totals[p][v] += TO_TOTAL(sums[p][v]);
+    }
+
+#if TEAM > 1
+    FOR_EACH(p, PIXELS) FOR_EACH(v, VECTORS) shared[p * VECTORS + v][get_local_id(0)] = totals[p][v];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (member > 0) return;
+    for (int other = slot + GROUP / TEAM; other < GROUP; other += GROUP / TEAM)
+      FOR_EACH(p, PIXELS) FOR_EACH(v, VECTORS) totals[p][v] += shared[p * VECTORS + v][other];
+#endif
+
+    EACH_OUTPUT for (int p = 0; p < PIXELS; p++, pixel = next_pixel(pixel, plan)) {
+      if (pixel.image >= plan->images) continue;
+      int start[VIEWS];
+      FOR_EACH(v, VIEWS) {
+        constant int *const strides = views[v].strides;
+        start[v] = views[v].offset + pixel.image * strides[0] + pixel.y * strides[1] + pixel.x * strides[2];
+      }
+      EACH_OUTPUT for (int vector = 0; vector < VECTORS; vector++) {
+        const int filter = first_filter + vector * WIDTH, lanes = min(WIDTH, plan->filters - filter);
+        if (lanes <= 0) continue;
+        int at[VIEWS];
+        FOR_EACH(v, VIEWS) at[v] = start[v] + filter * views[v].lane_stride;
+        PRODUCT(totals[p][vector]);
+        COMPUTE
+      }
+    }
+  }
+}
+
+#undef Element
+#undef READ_ONE
+#undef READ_VECTOR
+#undef TOTAL
+#undef TO_TOTAL
+#undef PRODUCT

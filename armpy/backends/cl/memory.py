@@ -1,0 +1,129 @@
+"""Device memory: the tensors at a subgraph's edges, its constants, and its arena."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from armpy.backends.api import TensorHandle
+from armpy.backends.cl.devices import Device, driver_calls, keep_in_forks
+from armpy.backends.cl.source import SLACK
+from armpy.backends.codegen.memory import plan_arena
+from armpy.backends.codegen.program import Operation
+from armpy.backends.codegen.view import Buffer
+from armpy.errors import BackendError
+from armpy.graph import Array, TensorInfo
+
+_MOST_ARENA_BYTES = 1 << 31  # kernels add a buffer's place in the arena to an int32 index
+
+
+class Queue:
+    """One network's commands, in order. Nothing waits for them until a tensor is read."""
+
+    def __init__(self, device: Device) -> None:
+        self.device, self.commands = device, cl.CommandQueue(device.context)
+        self.unread: dict[DeviceTensor, None] = {}  # what has been computed, and was read in earlier runs
+        keep_in_forks(self)
+
+    def wait(self) -> None:
+        self.commands.finish()
+
+
+class DeviceTensor(TensorHandle):
+    def __init__(self, info: TensorInfo, queue: Queue) -> None:
+        super().__init__(info)
+        self.memory, self._queue = allocate(queue.device, info.nbytes), queue
+        self._was_read = False
+        self._fetched: Array | None = None
+        # A transfer's event keeps its array alive, and waits for the transfer when it is dropped.
+        self._upload: cl.Event | None = None
+        self._download: cl.Event | None = None
+        keep_in_forks(self)
+
+    def write(self, array: Array) -> None:
+        self._fetched = None
+        if self.info.size:
+            with driver_calls():
+                self._upload = self._transfer(self.memory, _bytes(np.array(array, order="C")))
+
+    def read(self) -> Array:
+        if self._fetched is None:
+            # The other outputs will be asked for next, so they come along, and a run waits only once.
+            with driver_calls():
+                arrays = {tensor: tensor._fetch() for tensor in {**self._queue.unread, self: None}}
+                self._queue.unread.clear()
+                self._queue.wait()
+            for tensor, array in arrays.items():
+                tensor._fetched, tensor._download = array, None
+        result, self._fetched, self._was_read = self._fetched, None, True
+        assert result is not None
+        return result
+
+    def changed(self) -> None:
+        """Note that a kernel which writes this tensor has been enqueued."""
+        self._fetched = None
+        if self._was_read:
+            self._queue.unread[self] = None
+
+    def _fetch(self) -> Array:
+        array = np.empty(self.info.shape, self.info.dtype.dtype)
+        if array.size:
+            self._download = self._transfer(_bytes(array), self.memory)
+        return array
+
+    def _transfer(self, destination: cl.Buffer | Array, source: cl.Buffer | Array) -> cl.Event:
+        return cl.enqueue_copy(self._queue.commands, destination, source, is_blocking=False)
+
+
+class Place(NamedTuple):
+    memory: cl.Buffer
+    start: int = 0  # in bytes
+
+
+class Layout:
+    """Where each buffer of a program is. Constants are uploaded when they are first asked for."""
+
+    def __init__(
+        self, device: Device, operations: Sequence[Operation], edges: Mapping[Buffer, cl.Buffer]
+    ) -> None:
+        self._device, self.arena_bytes = device, 0
+        self._places = {buffer: Place(memory) for buffer, memory in edges.items()}
+        limit = min(device.most_allocation, _MOST_ARENA_BYTES) - SLACK
+        # What does not fit in one allocation is planned again, for the next.
+        while offsets := plan_arena(operations, list(self._places), device.alignment).offsets:
+            fitting = {x: start for x, start in offsets.items() if start + x.nbytes <= limit}
+            fitting = fitting or {next(iter(offsets)): 0}
+            size = max(start + buffer.nbytes for buffer, start in fitting.items())
+            memory, self.arena_bytes = allocate(device, size), self.arena_bytes + size
+            self._places.update({buffer: Place(memory, start) for buffer, start in fitting.items()})
+            if len(fitting) == len(offsets):
+                break
+
+    def place(self, buffer: Buffer) -> Place:
+        if buffer not in self._places:
+            assert buffer.value is not None
+            self._places[buffer] = Place(upload(self._device, buffer.value))
+        return self._places[buffer]
+
+
+def allocate(device: Device, size: int) -> cl.Buffer:
+    return cl.Buffer(device.context, cl.mem_flags.READ_WRITE, _with_slack(device, size))
+
+
+def upload(device: Device, array: Array, writable: bool = False) -> cl.Buffer:
+    padded = np.zeros(_with_slack(device, array.nbytes), np.uint8)
+    padded[: array.nbytes] = _bytes(array)
+    access = cl.mem_flags.READ_WRITE if writable else cl.mem_flags.READ_ONLY
+    return cl.Buffer(device.context, access | cl.mem_flags.COPY_HOST_PTR, hostbuf=padded)
+
+
+def _with_slack(device: Device, size: int) -> int:
+    if size + SLACK > device.most_allocation:
+        limit = device.most_allocation - SLACK
+        raise BackendError(f"a tensor needs {size} bytes, and {device.name} allows {limit} in one piece")
+    return size + SLACK
+
+
+def _bytes(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)

@@ -1,0 +1,76 @@
+"""How work is cut up for a kind of device."""
+
+import itertools
+from typing import NamedTuple
+
+
+class Tile(NamedTuple):
+    """The shape of one convolution, depthwise or matrix kernel."""
+
+    pixels: int  # or rows of a matrix
+    vectors: int
+    width: int  # the lanes of a vector
+    group: int = 1  # the work-items in a work-group
+    team: int = 1  # the work-items that share one tile's sums
+
+    @property
+    def filters(self) -> int:
+        return self.vectors * self.width
+
+
+class Parameters(NamedTuple):
+    tiles: tuple[Tile, ...]  # each kernel takes the one with the least estimated cost
+    candidates: tuple[Tile, ...]  # what the tuner tries as well
+    loop_width: int
+    loop_group: int
+    occupancy: int  # the work-items that keep one compute unit busy
+    longest_run: int  # the most tiles, or vectors of a loop, that a work-item takes one after another
+    unroll: bool  # whether epilogues and sums are unrolled, which keeps a GPU's tiles in registers
+
+
+def for_cpu(width: int) -> Parameters:
+    """Work-items are few and long, and fill the vector registers: 32 with AVX-512, else as few as 16."""
+    shapes = ((8, 1), (8, 2), (7, 3), (6, 4)) if width == 16 else ((8, 1), (6, 2), (4, 3))
+    others = ((1, 4), (4, 1), (4, 2), (4, 4), (7, 2), (8, 3), (12, 1), (12, 2))
+    tiles, candidates = (tuple(Tile(*shape, width) for shape in group) for group in (shapes, others))
+    return Parameters(tiles, candidates, width, loop_group=1, occupancy=4, longest_run=256, unroll=False)
+
+
+def for_gpu() -> Parameters:
+    """Work-items are many and short, and neighbours read neighbouring memory."""
+    alone = [Tile(pixels, vectors, 4, 128) for pixels, vectors in ((1, 1), (2, 1), (4, 1), (8, 1), (8, 2))]
+    teams = [Tile(4, 1, 4, 128, 4), Tile(2, 1, 4, 128, 16), Tile(1, 1, 4, 256, 32)]
+    grid = itertools.product((1, 2, 4, 8), (1, 2), (4,), (64, 256))
+    team_grid = itertools.product((1, 2, 4), (1,), (4,), (128,), (2, 8, 32))
+    candidates = tuple(Tile(*numbers) for numbers in (*grid, *team_grid))
+    return Parameters(
+        (*alone, *teams), candidates, 1, loop_group=128, occupancy=256, longest_run=1, unroll=True
+    )
+
+
+class Target(NamedTuple):
+    """Parameters, and the limits of the device that they are used on."""
+
+    parameters: Parameters
+    compute_units: int
+    most_group: int
+    local_bytes: int
+
+    @property
+    def busy_items(self) -> int:
+        return self.compute_units * self.parameters.occupancy
+
+    def group(self, wanted: int) -> int:
+        """The greatest power of two that is allowed."""
+        return 1 << min(wanted, self.most_group).bit_length() - 1
+
+    def fit(self, tile: Tile) -> Tile:
+        group = self.group(tile.group)
+        shared_bytes = 4 * tile.pixels * tile.filters * group
+        return tile._replace(
+            group=group, team=min(tile.team, group) if shared_bytes <= self.local_bytes else 1
+        )
+
+    def run(self, units: int) -> int:
+        """How many of these units of work to give a work-item, leaving enough items to even out the load."""
+        return max(1, min(units // (8 * self.busy_items), self.parameters.longest_run))

@@ -1,0 +1,96 @@
+"""Assembles OpenCL C from the `.cl` files, and the plans that those kernels read."""
+
+import functools
+import hashlib
+from collections.abc import Iterable, Sequence
+from importlib import resources
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from armpy.backends.codegen.view import View
+from armpy.graph import Array
+
+MOST_AXES = 16  # as in common.cl
+SLACK = 256  # the bytes after each buffer that a kernel may read and ignore: a tile's width of floats
+
+_TYPES = ("uint8", "int8", "uint16", "int16", "int32", "int64", "float32", "float16", "bfloat16")
+
+
+class Source(NamedTuple):
+    """One kernel: a `.cl` file, and the macros that it is compiled under."""
+
+    template: str
+    width: int
+    group: int
+    macros: tuple[tuple[str, int | str], ...]
+
+    @property
+    def name(self) -> str:
+        return f"{self.template}_{hashlib.sha256(repr(self).encode()).hexdigest()[:16]}"
+
+
+class Launch(NamedTuple):
+    """A kernel and its arguments. The first view is the one that it writes."""
+
+    title: str
+    source: Source
+    items: int
+    header: list[int]  # the kernel's own struct
+    views: list[View]  # with the axes that the kernel expects, after the one that its lanes lie along
+    numbers: list[int]
+
+    def plan(self, starts: Sequence[int]) -> Array:
+        """The kernel's first argument, given the byte at which each view's buffer starts in its allocation."""
+        words = self.header.copy()
+        for view, start in zip(self.views, starts, strict=True):
+            # An axis of one element is never stepped along, and may have a stride that is out of range.
+            lanes, *strides = (s if size > 1 else 0 for size, s in zip(view.shape, view.strides, strict=True))
+            offset = start // view.dtype.itemsize + view.offset
+            words += [type_code(view.dtype), offset, lanes, *padded_axes(strides)]
+        return np.array(words + self.numbers, np.int32)
+
+
+def instantiate(template: str, width: int, group: int, views: int, **macros: int | str) -> Source:
+    buffers = ", ".join(f"global {'const ' if v else ''}void *buffer{v}" for v in range(views))
+    return Source(template, width, group, (("VIEWS", views), ("BUFFERS", buffers), *macros.items()))
+
+
+def program_text(sources: Sequence[Source]) -> str:
+    parts = [_read("common")]
+    for width in sorted({1, *(source.width for source in sources)}):
+        kernels = [
+            _under((("NAME", source.name), ("GROUP", source.group), *source.macros), _read(source.template))
+            for source in sources
+            if source.width == width
+        ]
+        macros = ("WIDTH", width), ("N", width if width > 1 else "")
+        parts.append(_under(macros, "\n".join([_read("vectors"), *kernels])))
+    return "\n".join(parts)
+
+
+@functools.cache
+def type_code(dtype: np.dtype[Any]) -> int:
+    """The type's place in common.cl's enumeration."""
+    return _TYPES.index("uint8" if dtype.kind == "b" else dtype.name)
+
+
+def padded_axes(values: Sequence[int]) -> list[int]:
+    assert len(values) <= MOST_AXES, f"{len(values)} axes are too many"
+    return [*values, *[0] * (MOST_AXES - len(values))]
+
+
+def ceiling(count: int, unit: int) -> int:
+    """How many units it takes to hold `count`."""
+    return -(-count // unit)
+
+
+def _under(macros: Iterable[tuple[str, int | str]], text: str) -> str:
+    values = {name: str(value).replace("\n", " \\\n  ") for name, value in macros}
+    definitions = (f"#define {name} {value}" for name, value in values.items())
+    return "\n".join([*definitions, text, *(f"#undef {name}" for name in values)])
+
+
+@functools.cache
+def _read(name: str) -> str:
+    return resources.files(__package__).joinpath(f"{name}.cl").read_text("utf-8")
