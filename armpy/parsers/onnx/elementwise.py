@@ -1,0 +1,168 @@
+"""Operators that treat each element alike."""
+
+import functools
+import math
+
+from armpy.errors import UnsupportedError
+from armpy.graph import Tensor, layers
+from armpy.parsers.onnx.builder import Builder, like
+from armpy.parsers.onnx.node import Node, converts, scalar
+from armpy.parsers.onnx.tensors import data_type
+
+_UNARY = {
+    **{name: name.lower() for name in ("Abs", "Neg", "Sign", "Sqrt", "Reciprocal", "Exp", "Log")},
+    **{name: name.lower() for name in ("Sin", "Cos", "Erf", "Floor", "Ceil", "Round")},
+    "Not": "logical_not",
+}
+_BINARY = {
+    **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div")},
+    "Sum": "add",
+    "Max": "maximum",
+    "Min": "minimum",
+}
+_COMPARISONS = {
+    "Equal": "equal",
+    "Less": "less",
+    "Greater": "greater",
+    "LessOrEqual": "less_equal",
+    "GreaterOrEqual": "greater_equal",
+}
+_LOGIC = {"And": "and", "Or": "or", "Xor": "xor"}
+_ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
+    "Sigmoid": ("sigmoid", {}),
+    "Tanh": ("tanh", {}),
+    "Softplus": ("softplus", {}),
+    "HardSwish": ("hard_swish", {}),
+    "LeakyRelu": ("leaky_relu", {"alpha": 0.01}),
+    "Elu": ("elu", {"alpha": 1.0}),
+    "HardSigmoid": ("hard_sigmoid", {"alpha": 0.2, "beta": 0.5}),
+}
+
+
+@converts("Identity")
+def identity(graph: Builder, node: Node, x: Tensor) -> Tensor:
+    return x
+
+
+@converts("Dropout")
+def dropout(
+    graph: Builder, node: Node, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None
+) -> list[Tensor]:
+    node.inert("ratio", "seed")
+    if training and scalar(training, "training_mode") and (not ratio or scalar(ratio, "ratio")):
+        raise UnsupportedError("training_mode is not supported")
+    if not any(node.wanted[1:]):
+        return [x]
+    return [x, graph.add(layers.BroadcastToDescriptor(x.shape), True)]
+
+
+@converts("Cast", "CastLike")
+def cast(graph: Builder, node: Node, x: Tensor, target: Tensor | None = None) -> Tensor:
+    node.inert("saturate", "round_mode")  # they apply to 8-bit floats only
+    return graph.cast(x, target.dtype if target else data_type(node.integer("to")))
+
+
+@converts(*_UNARY)
+def unary(graph: Builder, node: Node, x: Tensor) -> Tensor:
+    return graph.cast(graph.unary(_UNARY[node.operator], graph.widen(x)), x.dtype)
+
+
+@converts("Tan")
+def tan(graph: Builder, node: Node, x: Tensor) -> Tensor:
+    return graph.binary("div", graph.unary("sin", x), graph.unary("cos", x))
+
+
+@converts(*_BINARY)
+def binary(graph: Builder, node: Node, first: Tensor, *rest: Tensor) -> Tensor:
+    return _combine(graph, _BINARY[node.operator], first, *rest)
+
+
+@converts("Mean")
+def mean(graph: Builder, node: Node, first: Tensor, *rest: Tensor) -> Tensor:
+    return graph.binary("div", _combine(graph, "add", first, *rest), 1 + len(rest))
+
+
+@converts("Mod")
+def mod(graph: Builder, node: Node, a: Tensor, b: Tensor) -> Tensor:
+    return _combine(graph, "fmod" if node.flag("fmod") else "floor_mod", a, b)
+
+
+@converts("Pow")
+def power(graph: Builder, node: Node, x: Tensor, exponent: Tensor) -> Tensor:
+    if exponent.value is not None and exponent.info.size == 1 and exponent.info.rank <= x.info.rank:
+        for value, operation in ((2, "square"), (0.5, "sqrt")):
+            if exponent.value.item() == value and x.dtype.is_float:
+                return graph.unary(operation, x)
+    if x.dtype.is_float or not exponent.dtype.is_float:
+        return _combine(graph, "pow", x, graph.cast(exponent, x.dtype))
+    raise UnsupportedError(
+        f"a base of type {x.dtype} with an exponent of type {exponent.dtype} is not supported"
+    )
+
+
+@converts(*_COMPARISONS)
+def comparison(graph: Builder, node: Node, a: Tensor, b: Tensor) -> Tensor:
+    return graph.compare(_COMPARISONS[node.operator], a, b)
+
+
+@converts(*_LOGIC)
+def logic(graph: Builder, node: Node, a: Tensor, b: Tensor) -> Tensor:
+    return graph.add(layers.LogicalBinaryDescriptor(_LOGIC[node.operator]), a, b)  # type: ignore[arg-type]
+
+
+@converts("Where")
+def where(graph: Builder, node: Node, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return graph.select(condition, a, b)
+
+
+@converts("IsNaN")
+def is_nan(graph: Builder, node: Node, x: Tensor) -> Tensor:
+    return graph.compare("not_equal", x, x)
+
+
+@converts("IsInf")
+def is_inf(graph: Builder, node: Node, x: Tensor) -> Tensor:
+    positive, negative = node.flag("detect_positive", True), node.flag("detect_negative", True)
+    sought = math.inf if positive else -math.inf if negative else math.nan
+    return graph.compare("equal", graph.unary("abs", x) if positive and negative else x, like(x, sought))
+
+
+@converts(*_ACTIVATIONS)
+def activation(graph: Builder, node: Node, x: Tensor) -> Tensor:
+    function, defaults = _ACTIVATIONS[node.operator]
+    return graph.activation(function, x, *(node.real(name, value) for name, value in defaults.items()))
+
+
+@converts("Gelu")
+def gelu(graph: Builder, node: Node, x: Tensor) -> Tensor:
+    return graph.activation(
+        "gelu" if node.choice("approximate", "none", "tanh") == "none" else "gelu_tanh", x
+    )
+
+
+@converts("Relu")
+def relu(graph: Builder, node: Node, x: Tensor) -> Tensor:
+    return graph.binary("maximum", x, 0) if x.dtype.is_integer else graph.activation("relu", x)
+
+
+@converts("PRelu")
+def prelu(graph: Builder, node: Node, x: Tensor, slope: Tensor) -> Tensor:
+    return graph.add(layers.PreluDescriptor(), x, slope)
+
+
+@converts("Clip")
+def clip(
+    graph: Builder, node: Node, x: Tensor, low: Tensor | None = None, high: Tensor | None = None
+) -> Tensor:
+    if x.dtype.is_float and all(bound is None or bound.is_constant for bound in (low, high)):
+        bounds = scalar(low, "min") if low else -math.inf, scalar(high, "max") if high else math.inf
+        if bounds[0] <= bounds[1]:
+            return graph.activation("clamp", x, *bounds)
+    for operation, bound in (("maximum", low), ("minimum", high)):
+        x = _combine(graph, operation, x, graph.reshape(bound)) if bound else x
+    return x
+
+
+def _combine(graph: Builder, operation: str, first: Tensor, *rest: Tensor) -> Tensor:
+    result = functools.reduce(functools.partial(graph.binary, operation), map(graph.widen, (first, *rest)))
+    return graph.cast(result, first.dtype)

@@ -1,0 +1,94 @@
+"""Normalizations and softmax."""
+
+from armpy.errors import UnsupportedError
+from armpy.graph import DataLayout, DataType, Shape, Tensor, layers
+from armpy.graph.checks import normalize_axis, require
+from armpy.parsers.onnx.builder import Builder
+from armpy.parsers.onnx.node import Node, converts
+from armpy.parsers.onnx.shapes import as_matrix
+
+_TINY = 1e-37  # a floor for norms, so that zeros stay zeros
+
+
+@converts("Softmax", "LogSoftmax")
+def softmax(graph: Builder, node: Node, x: Tensor) -> Tensor:
+    kind = layers.SoftmaxDescriptor if node.operator == "Softmax" else layers.LogSoftmaxDescriptor
+    axis = normalize_axis(node.integer("axis", -1 if node.opset >= 13 else 1), x.info.rank)
+    if node.opset >= 13 or axis == x.info.rank - 1:
+        return graph.add(kind(axis), x)
+    return graph.reshape(graph.add(kind(), as_matrix(graph, x, axis)), *x.shape)
+
+
+@converts("BatchNormalization")
+def batch_normalization(
+    graph: Builder, node: Node, x: Tensor, gamma: Tensor, beta: Tensor, mean: Tensor, variance: Tensor
+) -> Tensor:
+    node.inert("momentum")
+    if node.flag("training_mode") or (node.opset < 14 and len(node.wanted) > 1):
+        raise UnsupportedError("attribute training_mode=1 is not supported")
+    descriptor = layers.BatchNormalizationDescriptor(_epsilon(node), DataLayout.NCHW)
+    return graph.add(descriptor, x, mean, variance, gamma, beta)
+
+
+@converts("InstanceNormalization")
+def instance_normalization(graph: Builder, node: Node, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    return graph.add(layers.InstanceNormalizationDescriptor(_epsilon(node), DataLayout.NCHW), x, gamma, beta)
+
+
+@converts("GroupNormalization")
+def group_normalization(graph: Builder, node: Node, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    groups = node.integer("num_groups")
+    fits = x.info.rank >= 2 and groups > 0 and x.shape[1] % groups == 0
+    require(fits, f"the channels of {x.shape} do not fill {groups} groups")
+    x_by_group = graph.reshape(x, x.shape[0], groups, x.shape[1] // groups, -1)
+    # Before opset 21, the parameters are per group instead of per channel.
+    parameters = (graph.reshape(tensor, groups, -1, 1) for tensor in (gamma, beta))
+    y = graph.add(layers.LayerNormalizationDescriptor((2, 3), _epsilon(node)), x_by_group, *parameters)
+    return graph.reshape(y, *x.shape)
+
+
+@converts("LayerNormalization")
+def layer_normalization(
+    graph: Builder, node: Node, x: Tensor, gamma: Tensor, beta: Tensor | None = None
+) -> list[Tensor]:
+    axes, epsilon = _trailing_axes(node, x), _epsilon(node)
+    y = graph.add(layers.LayerNormalizationDescriptor(axes, epsilon), x, gamma, beta)
+    if not any(node.wanted[1:]):
+        return [y]
+    x = graph.cast(x, DataType.FLOAT32)
+    mean = graph.reduce("mean", x, axes, keep=True)
+    variance = graph.reduce("mean", graph.binary("squared_difference", x, mean), axes, keep=True)
+    return [y, mean, graph.unary("rsqrt", graph.binary("add", variance, epsilon))]
+
+
+@converts("RMSNormalization")
+def rms_normalization(graph: Builder, node: Node, x: Tensor, gamma: Tensor) -> Tensor:
+    descriptor = layers.RmsNormalizationDescriptor(_trailing_axes(node, x), _epsilon(node))
+    return graph.cast(graph.add(descriptor, x, gamma), gamma.dtype)
+
+
+@converts("LpNormalization")
+def lp_normalization(graph: Builder, node: Node, x: Tensor) -> Tensor:
+    axis = node.integer("axis", -1)
+    if node.only("p", 2, 1) == 2:
+        return graph.add(layers.L2NormalizationDescriptor(axis, _TINY), x)
+    norm = graph.reduce("sum", graph.unary("abs", x), [axis], keep=True)
+    return graph.select(graph.compare("equal", norm, 0), 0, graph.binary("div", x, norm))
+
+
+@converts("LRN")
+def local_response_normalization(graph: Builder, node: Node, x: Tensor) -> Tensor:
+    size = node.integer("size")
+    alpha, beta, bias = node.real("alpha", 1e-4), node.real("beta", 0.75), node.real("bias", 1)
+    return graph.add(
+        layers.LocalResponseNormalizationDescriptor(size, alpha / max(size, 1), beta, bias, 1), x
+    )
+
+
+def _epsilon(node: Node) -> float:
+    node.only("stash_type", 1)  # statistics are taken in float32
+    return node.real("epsilon", 1e-5)
+
+
+def _trailing_axes(node: Node, x: Tensor) -> Shape:
+    return tuple(range(normalize_axis(node.integer("axis", -1), x.info.rank), x.info.rank))

@@ -1,0 +1,135 @@
+"""From a file's bytes to a model with no local functions, in an opset that the operators' table knows."""
+
+import contextlib
+import graphlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import external_data_helper, helper, inliner, version_converter
+
+from armpy.errors import ParseError, UnsupportedError
+from armpy.graph.network_base import MAX_LAYERS
+from armpy.parsers.onnx.tensors import Value, decode
+
+OLDEST_OPSET = 11
+
+_ONNX_ERRORS = (
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+    version_converter.ConvertError,
+    RuntimeError,
+    ValueError,
+    IndexError,
+    TypeError,
+    OSError,
+)
+_SMALL_TENSOR = 64  # elements. The version converter needs the values of shapes and axes.
+
+
+def read(data: bytes, folder: Path | None) -> tuple[onnx.ModelProto, dict[str, Value]]:
+    """The model and, apart from it, its initializers, which onnx's tools would otherwise copy repeatedly."""
+    try:
+        model = onnx.ModelProto.FromString(data)
+    except DecodeError as error:
+        raise ParseError(f"the file is not a whole ONNX model: {error}") from None
+    if not model.graph.output or not model.opset_import:
+        raise ParseError("the file is not a whole ONNX model: it has no outputs or no opset")
+    if model.graph.sparse_initializer:
+        raise UnsupportedError("sparse initializers are not supported")
+    if (version := opset(model)) > onnx.defs.onnx_opset_version():
+        raise UnsupportedError(f"opset {version} is newer than onnx {onnx.__version__} knows")
+    _load_external_data(model, folder)
+    weights = {tensor.name: decode(tensor) for tensor in model.graph.initializer}
+    if model.functions or version < OLDEST_OPSET:
+        model = _modernized(model)
+        weights |= {tensor.name: decode(tensor) for tensor in model.graph.initializer}
+    model.graph.ClearField("initializer")
+    return model, weights
+
+
+def opset(model: onnx.ModelProto) -> int:
+    versions = (entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+    return next(versions, OLDEST_OPSET)
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """The nodes, and those of their branches and bodies."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from walk(graph.node)
+
+
+@contextlib.contextmanager
+def onnx_errors(action: str) -> Iterator[None]:
+    try:
+        yield
+    except _ONNX_ERRORS as error:
+        raise ParseError(f"cannot {action}: {error}") from None
+
+
+def _load_external_data(model: onnx.ModelProto, folder: Path | None) -> None:
+    """onnx refuses locations outside the folder, links, and ranges beyond the end of the file."""
+    tensors = list(model.graph.initializer)
+    for node in walk(node for body in (model.graph, *model.functions) for node in body.node):
+        tensors += [attribute.t for attribute in node.attribute]
+        tensors += [tensor for graph in subgraphs(node) for tensor in graph.initializer]
+    for tensor in filter(external_data_helper.uses_external_data, tensors):
+        if folder is None:
+            raise ParseError(f"tensor {tensor.name!r} has external data, so load the model by its path")
+        with onnx_errors(f"read the external data of tensor {tensor.name!r}"):
+            external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+
+
+def _modernized(model: onnx.ModelProto) -> onnx.ModelProto:
+    graph = model.graph
+    with onnx_errors("inline the model's functions and convert its opset"):
+        inputs = {value.name for value in graph.input}
+        for index, tensor in reversed(list(enumerate(graph.initializer))):
+            if len(tensor.raw_data) > 8 * _SMALL_TENSOR:
+                if tensor.name not in inputs:
+                    graph.input.append(
+                        helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+                    )
+                del graph.initializer[index]
+        for value in graph.output:
+            value.type.tensor_type.ClearField("shape")
+        _check_expansion(model)
+        check(model)
+        if model.functions:
+            model = inliner.inline_local_functions(model, convert_version=True)
+        if opset(model) < OLDEST_OPSET:
+            model = version_converter.convert_version(model, OLDEST_OPSET)
+    return model
+
+
+def check(model: onnx.ModelProto) -> None:
+    """onnx's tools may crash on a model that its checker would refuse."""
+    checked = onnx.ModelProto()
+    checked.CopyFrom(model)
+    # The checker insists on these, which no runtime needs.
+    checked.graph.name = "model"
+    for value in (*checked.graph.input, *checked.graph.output):
+        value.type.tensor_type.shape.SetInParent()
+        value.type.tensor_type.elem_type = value.type.tensor_type.elem_type or onnx.TensorProto.FLOAT
+    onnx.checker.check_model(checked)
+
+
+def _check_expansion(model: onnx.ModelProto) -> None:
+    """Functions that call each other twice over would take the inliner exponential time and memory."""
+    bodies = {(function.domain, function.name, function.overload): function for function in model.functions}
+    calls = {
+        key: [(node.domain, node.op_type, node.overload) for node in walk(body.node)]
+        for key, body in {**bodies, None: model.graph}.items()
+    }
+    sizes: dict[object, int] = {}
+    for key in graphlib.TopologicalSorter(calls).static_order():
+        sizes[key] = 1 + sum(sizes[callee] for callee in calls.get(key, ()))
+    if sizes[None] > MAX_LAYERS:
+        raise ParseError(f"the model's functions expand to more than {MAX_LAYERS} nodes")

@@ -1,0 +1,71 @@
+"""ONNX's element types and stored tensors.
+
+ONNX keeps scales apart from tensors, so its 8- and 16-bit integers are quantized types with scale 1 here.
+"""
+
+import math
+from typing import TypeAlias
+
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from armpy.errors import ParseError, UnsupportedError
+from armpy.graph import Array, DataType, Quantization, Shape, Tensor, TensorInfo, constant
+
+Value: TypeAlias = Tensor | Array
+"""A constant of a type that armpy lacks stays an array, and is refused by the node that reads it."""
+
+UNIT = Quantization(1.0)
+
+_TYPES: dict[int, DataType] = {
+    TensorProto.FLOAT: DataType.FLOAT32,
+    TensorProto.FLOAT16: DataType.FLOAT16,
+    TensorProto.BFLOAT16: DataType.BFLOAT16,
+    TensorProto.UINT8: DataType.QASYMMU8,
+    TensorProto.INT8: DataType.QASYMMS8,
+    TensorProto.UINT16: DataType.QASYMMU16,
+    TensorProto.INT16: DataType.QSYMMS16,
+    TensorProto.INT32: DataType.INT32,
+    TensorProto.INT64: DataType.INT64,
+    TensorProto.BOOL: DataType.BOOL,
+}
+
+
+def data_type(code: int) -> DataType:
+    if code not in _TYPES:
+        if code not in TensorProto.DataType.values():
+            raise ParseError(f"there is no data type {code}")
+        raise UnsupportedError(f"the type {TensorProto.DataType.Name(code).lower()} is not supported")
+    return _TYPES[code]
+
+
+def type_code(dtype: DataType) -> int:
+    return helper.np_dtype_to_tensor_dtype(dtype.dtype)
+
+
+def tensor_info(value: onnx.ValueInfoProto, shape: Shape) -> TensorInfo:
+    if (kind := value.type.WhichOneof("value")) != "tensor_type":
+        raise UnsupportedError(f"input {value.name!r} must be a tensor, got the type {kind}")
+    dtype = data_type(value.type.tensor_type.elem_type)
+    return TensorInfo(shape, dtype, UNIT if dtype.is_quantized else None)
+
+
+def plain_constant(array: Array, name: str = "") -> Tensor:
+    dtype = data_type(helper.np_dtype_to_tensor_dtype(array.dtype))
+    return constant(array, UNIT if dtype.is_quantized else None, dtype, name)
+
+
+def decode(tensor: TensorProto) -> Value:
+    # No element takes less than a quarter of a byte. onnx would allocate for a shape before it looked.
+    size = math.prod(tensor.dims)
+    if min(tensor.dims, default=0) < 0 or (not tensor.HasField("raw_data") and size > 4 * tensor.ByteSize()):
+        raise ParseError(f"tensor {tensor.name!r} lacks the data for shape {list(tensor.dims)}")
+    try:
+        array = numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, KeyError, OverflowError) as error:
+        raise ParseError(f"tensor {tensor.name!r} is damaged: {error}") from None
+    return plain_constant(array, tensor.name) if tensor.data_type in _TYPES else array
+
+
+def as_tensor(value: Value) -> Tensor:
+    return value if isinstance(value, Tensor) else plain_constant(value)

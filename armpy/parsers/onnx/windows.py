@@ -1,0 +1,180 @@
+"""Convolution and pooling."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from armpy.errors import UnsupportedError
+from armpy.graph import DataLayout, Shape, Tensor, layers
+from armpy.graph.checks import require, require_rank
+from armpy.graph.window import Window, WindowAxis, make_window, per_axis
+from armpy.parsers.onnx.builder import Builder, indices, like
+from armpy.parsers.onnx.node import Node, converts
+
+NCHW = DataLayout.NCHW
+_UNIT_AXIS = WindowAxis(1, 1)
+
+
+@converts("Conv")
+def convolution(graph: Builder, node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+    return convolver(graph, node, x, weights)(x, weights, bias)
+
+
+def convolver(
+    graph: Builder, node: Node, x: Tensor, weights: Tensor, **options: Any
+) -> Callable[..., Tensor]:
+    """The node's convolution, as a function of tensors shaped like these."""
+    window, groups = _window(node, x, _kernel(node, x, weights)), node.integer("group", 1)
+    options |= _geometry(window, "stride", "dilation")
+    if len(window) == 3:
+        descriptor: Any = layers.Convolution3dDescriptor(groups=groups, **options)
+    elif groups > 1 and (groups, 1) == (x.shape[1], weights.shape[1]):
+        descriptor = layers.DepthwiseConvolution2dDescriptor(**options)
+    else:
+        descriptor = layers.Convolution2dDescriptor(groups=groups, **options)
+    return lambda x, weights, bias=None: _slide(graph, descriptor, x, weights, bias)
+
+
+@converts("ConvTranspose")
+def transpose_convolution(
+    graph: Builder, node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    size, groups = _kernel(node, x, weights), node.integer("group", 1)
+    count, (channels, per_group) = len(size), weights.shape[:2]
+    if count > 2:
+        raise UnsupportedError("three spatial axes are not supported")
+    require(groups > 0 and channels % groups == 0, f"the weights {weights.shape} do not fill {groups} groups")
+    scheme, pads = _padding(node, count)
+    extras, outputs = node.integers("output_padding", [0] * count), node.integers("output_shape", ())[-count:]
+    require(len(extras) == count >= len(outputs) in (0, count), f"it needs {count} output sizes and paddings")
+    window = []
+    for index, axis in enumerate(map(WindowAxis, x.shape[2:], size, *_steps(node, count))):
+        before, after = pads[index]
+        if outputs or scheme.startswith("SAME"):
+            output = outputs[index] if outputs else axis.input * axis.stride
+            total = (axis.input - 1) * axis.stride + axis.span + extras[index] - output
+            before = max(total + (scheme != "SAME_UPPER"), 0) // 2
+            after = total - before
+        window.append(axis._replace(before=before, after=after - extras[index]))
+    if groups == 1:
+        weights = graph.transpose(weights, 1, 0, *range(2, 2 + count))
+    else:
+        swapped = graph.transpose(
+            graph.reshape(weights, groups, channels // groups, per_group, -1), 0, 2, 1, 3
+        )
+        weights = graph.reshape(swapped, groups * per_group, channels // groups, *size)
+    options = _geometry(tuple(window), "stride", "dilation")
+    return _slide(graph, layers.TransposeConvolution2dDescriptor(groups=groups, **options), x, weights, bias)
+
+
+@converts("MaxPool")
+def max_pool(graph: Builder, node: Node, x: Tensor) -> Tensor:
+    node.inert("storage_order")  # of the indices, which are refused
+    return _pool(graph, "max", x, _pooling_windows(node, x)[1])
+
+
+@converts("AveragePool")
+def average_pool(graph: Builder, node: Node, x: Tensor) -> Tensor:
+    (stated, window), count_padding = _pooling_windows(node, x), node.flag("count_include_pad")
+    y = _pool(graph, "average", x, window, count_padding)
+    for position, (axis, wider) in enumerate(zip(stated, window, strict=True)):
+        if count_padding and wider.after > axis.after:  # what `ceil_mode` adds does not count
+            counted = np.minimum(axis.size, axis.padded - indices(wider.output) * axis.stride)
+            factors = (axis.size / counted).reshape(-1, *[1] * (len(window) - 1 - position))
+            y = graph.binary("mul", y, like(y, factors))
+    return y
+
+
+@converts("LpPool")
+def lp_pool(graph: Builder, node: Node, x: Tensor) -> Tensor:
+    node.only("p", 2)
+    window = _pooling_windows(node, x)[1]
+    root_mean_square = _pool(graph, "l2", x, window, count_padding=True)
+    return graph.scale(root_mean_square, math.sqrt(math.prod(axis.size for axis in window)))
+
+
+def _pool(
+    graph: Builder,
+    function: Literal["max", "average", "l2"],
+    x: Tensor,
+    window: Window,
+    count_padding: bool = False,
+) -> Tensor:
+    kind = layers.Pooling3dDescriptor if len(window) == 3 else layers.Pooling2dDescriptor
+    return _slide(
+        graph, kind(function, count_padding=count_padding, **_geometry(window, "size", "stride")), x
+    )
+
+
+def _pooling_windows(node: Node, x: Tensor) -> tuple[Window, Window]:
+    """The window as stated, and with the padding that `ceil_mode` adds."""
+    stated = _window(node, x, node.integers("kernel_shape"))
+    if any(axis.dilation > 1 and axis.size > 1 for axis in stated):
+        raise UnsupportedError("attribute 'dilations' is not supported")
+
+    def rounded_up(axis: WindowAxis) -> WindowAxis:
+        last = -((axis.span - axis.padded) // axis.stride) * axis.stride
+        if last >= axis.before + axis.input:  # a window must not start in the padding at the end
+            last -= axis.stride
+        return axis._replace(after=max(last + axis.span - axis.before - axis.input, 0))
+
+    return stated, tuple(map(rounded_up, stated)) if node.flag("ceil_mode") else stated
+
+
+def _kernel(node: Node, x: Tensor, weights: Tensor) -> Shape:
+    require(3 <= x.info.rank <= 5, f"the input must have one to three spatial axes, got {x.shape}")
+    require_rank(weights.info, x.info.rank, "the weights")
+    size = node.integers("kernel_shape", weights.shape[2:])
+    require(size == weights.shape[2:], f"kernel_shape {size} does not match the weights {weights.shape}")
+    return size
+
+
+def _window(node: Node, x: Tensor, size: Shape) -> Window:
+    count = len(size)
+    require(1 <= count == x.info.rank - 2 <= 3, f"a window of {size} does not fit {x.shape}")
+    scheme, pads = _padding(node, count)
+    steps = _steps(node, count)
+    if scheme.startswith("SAME"):
+        window = make_window(x.shape[2:], size, *steps, "same")
+        flipped = (axis._replace(before=axis.after, after=axis.before) for axis in window)
+        return window if scheme == "SAME_UPPER" else tuple(flipped)
+    return tuple(map(WindowAxis, x.shape[2:], size, *steps, *zip(*pads, strict=True)))
+
+
+def _steps(node: Node, count: int) -> tuple[Shape, Shape]:
+    strides, dilations = (
+        per_axis(node.integers(name, ()) or 1, count, name) for name in ("strides", "dilations")
+    )
+    return strides, dilations
+
+
+def _padding(node: Node, count: int) -> tuple[str, list[tuple[int, int]]]:
+    scheme = node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    pads = node.integers("pads", ()) or (0,) * 2 * count
+    require(
+        len(pads) == 2 * count and min(pads) >= 0, f"it needs {2 * count} pads, none negative, got {pads}"
+    )
+    require(scheme == "NOTSET" or not any(pads), f"auto_pad={scheme} contradicts the pads {pads}")
+    return scheme, list(zip(pads[:count], pads[count:], strict=True))
+
+
+def _geometry(window: Window, *fields: str) -> dict[str, Any]:
+    """A descriptor's fields. One spatial axis is the width of a picture that is one row high."""
+    window = (_UNIT_AXIS, *window) if len(window) == 1 else window
+    options = {field: [getattr(axis, field) for axis in window] for field in fields}
+    return {**options, "padding": [(axis.before, axis.after) for axis in window], "layout": NCHW}
+
+
+def _slide(
+    graph: Builder, descriptor: Any, x: Tensor, weights: Tensor | None = None, bias: Any = None
+) -> Tensor:
+    if x.info.rank > 3:
+        return graph.add(descriptor, x, weights, bias)
+    # The height is added with channels last, so that the transposes of a series of such layers cancel.
+    batch, channels, width = x.shape
+    row = graph.transpose(graph.reshape(graph.transpose(x, 0, 2, 1), batch, 1, width, channels), 0, 3, 1, 2)
+    weights = weights and graph.reshape(weights, *weights.shape[:2], 1, weights.shape[2])
+    y = graph.transpose(graph.add(descriptor, row, weights, bias), 0, 2, 3, 1)
+    return graph.transpose(graph.reshape(y, batch, *y.shape[2:]), 0, 2, 1)
