@@ -19,3 +19,5 @@ from armpy.optimizer import OptimizedNetwork as OptimizedNetwork
 from armpy.optimizer import optimize as optimize
 from armpy.runtime import LoadedNetwork as LoadedNetwork
 from armpy.runtime import Runtime as Runtime
+from armpy.single_layer import run_layer as run_layer
+from armpy.single_layer import why_unsupported as why_unsupported

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import itertools
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -24,11 +25,20 @@ BOTH = tuple(DataLayout)
 
 
 class Case(NamedTuple):
+    id: str
+    seed: int  # follows from the test's name and the id, and so is the same on every backend
     dtype: DataType
     layout: DataLayout | None  # None for a layer that has no layout
     parameters: Mapping[str, Any]
     large: bool
     tolerance: Tolerance | None
+
+
+class LayerTest(NamedTuple):
+    """What `layer_test` leaves on a test as its attribute `layer_test`, for running it without pytest."""
+
+    cases: Sequence[Case]
+    run: Callable[..., None]  # takes a `Check` for one of the cases
 
 
 def layer_test(
@@ -45,32 +55,29 @@ def layer_test(
     a list of values, or a mapping from ids to values. `large` cases run only with `--armpy-shapes`.
     """
     choices = [_named_values(name, values) for name, values in parameters.items()]
-    cases = [
-        pytest.param(
-            Case(dtype, layout, {name: value for _, name, value in chosen}, large, tolerance),
-            id="-".join(map(str, filter(None, [dtype, layout, *(label for label, _, _ in chosen)]))),
-        )
-        for dtype, layout, *chosen in itertools.product(dtypes, layouts, *choices)
-    ]
 
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
+        cases = []
+        for dtype, layout, *chosen in itertools.product(dtypes, layouts, *choices):
+            id = "-".join(map(str, filter(None, [dtype, layout, *(label for label, _, _ in chosen)])))
+            seed = zlib.crc32(f"{function.__name__}[{id}]".encode())
+            cases.append(Case(id, seed, dtype, layout, {name: x for _, name, x in chosen}, large, tolerance))
         wanted = inspect.signature(function).parameters
 
-        # The fixtures are prefixed, because every project that installs armpy gets the plugin.
         @functools.wraps(function)
-        def test(armpy_check: Any, armpy_case: Case, **fixtures: Any) -> None:
+        def test(armpy_check: Any, **fixtures: Any) -> None:
             __tracebackhide__ = True
-            known = {"dtype": armpy_case.dtype, "layout": armpy_case.layout, **armpy_case.parameters}
+            case = armpy_check.case
+            known = {"dtype": case.dtype, "layout": case.layout, **case.parameters}
             function(armpy_check, **{name: known[name] for name in known if name in wanted}, **fixtures)
 
-        fixtures = [name for name in wanted if name not in ("check", "dtype", "layout", *parameters)]
-        vars(test)["__signature__"] = inspect.Signature(
-            [
-                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY)
-                for name in ("armpy_check", "armpy_case", *fixtures)
-            ]
+        # The fixture is not called `check`, because every project that installs armpy gets the plugin.
+        fixtures = ["armpy_check", *(x for x in wanted if x not in ("check", "dtype", "layout", *parameters))]
+        signature = inspect.Signature(
+            [inspect.Parameter(x, inspect.Parameter.KEYWORD_ONLY) for x in fixtures]
         )
-        return pytest.mark.parametrize("armpy_case", cases)(test)
+        vars(test).update(__signature__=signature, layer_test=LayerTest(cases, test))
+        return pytest.mark.parametrize("armpy_case", cases, ids=[case.id for case in cases])(test)
 
     return decorate
 

@@ -1,7 +1,6 @@
 """Runs one layer on the backend under test, and judges the result."""
 
 import enum
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 import pytest
 
-from armpy.errors import GraphError, RunError, UnsupportedError
+from armpy.errors import GraphError, RunError
 from armpy.graph import (
     Array,
     DataType,
@@ -23,6 +22,7 @@ from armpy.graph import (
 )
 from armpy.optimizer import optimize
 from armpy.runtime import LoadedNetwork, Runtime
+from armpy.single_layer import fit_or_refusal, network_of
 from armpy.testing.cases import Case
 from armpy.testing.comparison import Tolerance, difference
 from armpy.testing.conversion import (
@@ -39,6 +39,7 @@ from armpy.testing.guarding import guarded
 from armpy.testing.operands import Operand, as_operand
 
 ORACLE = "ref"
+DECLINED = "declined by"
 Results = list[list[Array]]  # for each run, for each output
 
 
@@ -56,9 +57,7 @@ class Check:
     backend: str
     options: Mapping[str, Any]
     case: Case
-    name: str  # the case's id without the backend, which seeds its values
-    on_layer: Callable[[Layer], None]
-    query_only: bool = False
+    on_layer: Callable[[Layer], None] = lambda layer: None
 
     def __call__(
         self,
@@ -81,7 +80,7 @@ class Check:
         `RunError` that the run must raise.
         """
         __tracebackhide__ = True
-        random = np.random.default_rng(zlib.crc32(self.name.encode()))
+        random = np.random.default_rng(self.case.seed)
         converter = Converter(descriptor, self.case.dtype, self.case.layout, random)
         inputs = converter.inputs([as_operand(x) for x in operands if x is not None], alike)
         formula = expect if callable(expect) else None
@@ -111,12 +110,8 @@ class Check:
     def _load(self, network: INetwork) -> LoadedNetwork:
         __tracebackhide__ = True
         self.on_layer(network.graph.layers[0])
-        try:
-            optimized = optimize(network, [self.backend], simplify=False)
-        except UnsupportedError as error:
-            pytest.skip(f"declined by {str(error).split(': ', 1)[-1]}")
-        if self.query_only:
-            raise Accepted
+        if isinstance(optimized := fit_or_refusal(network, self.backend), str):
+            pytest.skip(f"{DECLINED} {self.backend}: {optimized}")
         return Runtime(options={self.backend: self.options}).load_network(guarded(optimized))
 
     def _compare(
@@ -132,10 +127,6 @@ class Check:
                     f"output {index}: {problem}",
                 ]
                 pytest.fail("\n".join(lines), pytrace=False)
-
-
-class Accepted(BaseException):
-    """Ends a test that was only to ask whether the backend supports its layer."""
 
 
 def _fitted_network(
@@ -167,14 +158,10 @@ def _fitted_network(
 
 
 def _network(descriptor: Descriptor, inputs: Sequence[Input], quantization: Quantization | None) -> INetwork:
-    network = INetwork()
-    tensors = [
-        constant(runs[0], info.quantization, info.dtype) if is_constant else network.add_input_layer(info)
-        for info, runs, is_constant in inputs
+    operands = [
+        constant(runs[0], info.quantization, info.dtype) if fixed else info for info, runs, fixed in inputs
     ]
-    for output in network.add_layer(descriptor, *tensors, quantization=quantization):
-        network.add_output_layer(output)
-    return network
+    return network_of(descriptor, operands, quantization)
 
 
 def _in_float32(descriptor: Descriptor, inputs: Sequence[Input]) -> Results | None:

@@ -1,16 +1,22 @@
-"""The pytest plugin: options and fixtures. It touches no backend until a layer test is collected."""
+"""The pytest plugin: options, fixtures and the closing table.
+
+pytest loads it in every project that has armpy installed, so it touches no backend until one is asked for.
+"""
 
 import ast
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from armpy.backends import registry
+from armpy.errors import BackendError
 from armpy.graph import DataLayout, DataType, Layer
 from armpy.testing.cases import Case
-from armpy.testing.checking import Check
+from armpy.testing.checking import DECLINED, Check
+from armpy.testing.results import LEGEND, Result, closing_table, totals
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -23,9 +29,27 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add_repeatable("--armpy-option", "an option for the backends that have it", metavar="KEY=VALUE")
     add_repeatable("--armpy-dtype", "only this data type", choices=[dtype.value for dtype in DataType])
     add_repeatable("--armpy-layout", "only this layout", choices=[layout.value for layout in DataLayout])
+    add_repeatable("--armpy-known-failures", "a list of tests that must fail", metavar="FILE", type=Path)
     group.addoption(
         "--armpy-shapes", choices=["small", "large", "all"], default="small", help="default: small"
     )
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    config = session.config
+    config.pluginmanager.register(_Scoreboard(config))
+    if not (config.option.armpy_backend or config.option.armpy_option):
+        return
+    try:
+        backends = [registry.find_backend(name) for name in _backends(config)]
+    except BackendError as error:
+        raise pytest.UsageError(str(error)) from error
+    for backend in backends:
+        if config.option.armpy_backend and (reason := backend.why_unavailable()):
+            raise pytest.UsageError(f"backend {backend.id!r} is unavailable: {reason}")
+    known = {key for backend in backends for key in backend.default_options}
+    if unknown := _options(config).keys() - known:
+        raise pytest.UsageError(f"the backends have the options {sorted(known)}, got {sorted(unknown)}")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -38,22 +62,66 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if unwanted:
         config.hook.pytest_deselected(items=list(unwanted))
         items[:] = [item for item in items if item not in unwanted]
+    for path in config.option.armpy_known_failures:
+        for pattern, reason in _known_failures(path):
+            for item in items:
+                if pattern.fullmatch(f"{item.path.name}::{item.name}"):
+                    item.add_marker(pytest.mark.xfail(reason=reason, strict=True))
 
 
 @pytest.fixture
 def armpy_check(request: pytest.FixtureRequest, armpy_backend: str, armpy_case: Case) -> Check:
     backend = registry.find_backend(armpy_backend)
     if reason := backend.why_unavailable():
-        if request.config.option.armpy_backend or os.environ.get("CI"):
-            pytest.fail(f"{armpy_backend} is unavailable: {reason}", pytrace=False)
-        pytest.skip(f"{armpy_backend} is unavailable: {reason}")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{armpy_backend} is unavailable: {reason}")
+
+    def record(layer: Layer) -> None:
+        # A property of the report, so that it also arrives from pytest-xdist's workers.
+        layout = str(getattr(layer.descriptor, "layout", ""))
+        cell = armpy_backend, layer.descriptor.type_name(), armpy_case.dtype.value, layout
+        request.node.user_properties.append(("armpy", cell))
+
     options = {key: x for key, x in _options(request.config).items() if key in backend.default_options}
-    name = re.sub(rf"\[{re.escape(armpy_backend)}-", "[", request.node.name, count=1)
+    return Check(armpy_backend, options, armpy_case, record)
 
-    def on_layer(layer: Layer) -> None:
-        pass
 
-    return Check(armpy_backend, options, armpy_case, name, on_layer)
+class _Scoreboard:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.results: dict[str, list[Result]] = {}
+        self.idle: list[str] = []
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        cell: Any = dict(report.user_properties).get("armpy")
+        if report.when != "call" or not cell:
+            return
+        outcome: str = report.outcome
+        if hasattr(report, "wasxfail"):
+            outcome = "known failures"
+        elif report.skipped:
+            if DECLINED not in report.longreprtext:
+                return
+            outcome = "declined"
+        self.results.setdefault(cell[0], []).append(Result._make((*cell, outcome)))
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        is_worker = hasattr(self.config, "workerinput")
+        if session.exitstatus == pytest.ExitCode.OK and not (is_worker or self.config.option.collectonly):
+            self.idle = [
+                name
+                for name in self.config.option.armpy_backend
+                if all(result.outcome == "declined" for result in self.results.get(name, ()))
+            ]
+            if self.idle:
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        for name, results in self.results.items():
+            terminalreporter.section(f"armpy layer tests on {name}: {totals(results)}")
+            if self.config.option.armpy_backend or self.config.get_verbosity() >= 0:
+                terminalreporter.line("\n".join([*closing_table(results), LEGEND]))
+        for name in self.idle:
+            terminalreporter.line(f"FAILED: backend {name!r} ran no layer test", red=True, bold=True)
 
 
 def _backends(config: pytest.Config) -> list[str]:
@@ -70,6 +138,19 @@ def _value(text: str) -> Any:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
         return text
+
+
+def _known_failures(path: Path) -> list[tuple[re.Pattern[str], str]]:
+    """Each line is `file.py::test[id]  # reason`, in which `*` matches anything."""
+    try:
+        lines = [line.partition("#") for line in path.read_text("utf-8-sig").splitlines()]
+    except (OSError, UnicodeError) as error:
+        raise pytest.UsageError(f"cannot read the known failures in {path}: {error}") from None
+    return [
+        (re.compile(".*".join(map(re.escape, test.strip().split("*")))), reason.strip())
+        for test, _, reason in lines
+        if test.strip()
+    ]
 
 
 def _case(item: pytest.Item) -> Case | None:
