@@ -28,6 +28,7 @@ class DataType(enum.Enum):
     QASYMMS8 = "qasymms8"
     QSYMMS8 = "qsymms8"
     QSYMMS16 = "qsymms16"
+    QASYMMS16 = "qasymms16"
     QASYMMU16 = "qasymmu16"
     INT32 = "int32"
     INT64 = "int64"
@@ -73,6 +74,7 @@ _QUANTIZED_STORAGE = {
     "qasymms8": "int8",
     "qsymms8": "int8",
     "qsymms16": "int16",
+    "qasymms16": "int16",
     "qasymmu16": "uint16",
 }
 
