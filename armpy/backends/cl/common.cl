@@ -22,10 +22,22 @@ typedef struct {
 #define JOIN(a, b) PASTE(a, b)
 #define UNROLLED _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
-#define IN_LINE __attribute__((always_inline))
-#define OUT_OF_LINE __attribute__((noinline))
-#define KERNEL __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void NAME
+#define IN_LINE static __attribute__((always_inline))
+#define OUT_OF_LINE static __attribute__((noinline))
 #define FOR_EACH(index, count) UNROLLED for (int index = 0; index < count; index++)
+
+// Opens the body of a kernel whose work-groups share `bytes` of scratch memory. The body is a function with a
+// LINKAGE of its own, since PoCL compiles all that is in line in a kernel three times over.
+#define BODY(Plan) \
+  LINKAGE void JOIN(NAME, _body)( \
+      constant Plan *restrict plan, BUFFERS, uint group, uint place_in_group, local void *scratch)
+#define KERNEL(Plan, bytes) \
+  BODY(Plan); \
+  __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void NAME(constant Plan *restrict plan, BUFFERS) { \
+    local intN scratch[(bytes) / sizeof(intN) + 1] __attribute__((aligned(8 * WIDTH))); \
+    JOIN(NAME, _body)(plan, ARGUMENTS, get_group_id(0), get_local_id(0), scratch); \
+  } \
+  BODY(Plan)
 
 // Names that follow the WIDTH in force where they are used. N is that width, or nothing for scalars.
 #define SIZED(name) JOIN(name, N)
@@ -37,6 +49,11 @@ typedef struct {
 #define CONVERT(T, x) SIZED(convert_##T)(x)
 #define LANE JOIN(LANE_, WIDTH)
 #define FIRST_LANE(x) ((x).s0)
+
+// A vector at any element of an array. This is vloadn and vstoren, which PoCL does one lane at a time.
+#define DECLARE_ROW(T) \
+  typedef struct __attribute__((packed, aligned(sizeof(T)))) { SIZED(T) all; } SIZED(JOIN(Row_, T))
+#define ROW(space, T, array, at) (((space SIZED(JOIN(Row_, T)) *)((space T *)(array) + (at)))->all)
 
 #define LANE_1 0
 #define LANE_2 (int2)(0, 1)

@@ -8,7 +8,7 @@
 #define FILTER_DECLARED
 
 typedef struct {
-  int input, output, taps, stride, dilation, before;
+  int input, output, taps, span, stride, dilation, before;
 } Window;
 
 // The views' axes are image, y and x. A term is one channel of one tap, or in a depthwise filter one tap.
@@ -39,7 +39,7 @@ IN_LINE Pixel next_pixel(Pixel pixel, constant FilterPlan *plan) {
 #if INPUT == 8
 #define Element uchar
 #define READ_ONE(row, i) (float)((row)[i] ^ plan->sign_bit)
-#define READ_VECTOR(row, i) CONVERT(float, CONVERT(int, VLOAD((row) + (i))) ^ plan->sign_bit)
+#define READ_VECTOR(row, i) CONVERT(float, CONVERT(int, ROW(global const, uchar, row, i)) ^ plan->sign_bit)
 #define TOTAL uintN
 #define TO_TOTAL(sum) AS(uint, CONVERT(int, sum))
 #define PRODUCT(total) const intN product = AS(int, total)
@@ -56,11 +56,11 @@ IN_LINE Pixel next_pixel(Pixel pixel, constant FilterPlan *plan) {
 #define PRODUCT(total) const floatN product = total
 #endif
 
-KERNEL(constant FilterPlan *restrict plan, BUFFERS) {
+KERNEL(FilterPlan, TEAM > 1 ? GROUP * PIXELS * VECTORS * sizeof(TOTAL) : 0) {
   UNPACK(plan);
   // A work-group is TEAM rows of work-items, so that neighbours differ in their filters and read side by side.
-  const int member = get_local_id(0) / (GROUP / TEAM), slot = get_local_id(0) % (GROUP / TEAM);
-  const uint item = get_group_id(0) * (GROUP / TEAM) + slot;
+  const int member = place_in_group / (GROUP / TEAM), slot = place_in_group % (GROUP / TEAM);
+  const uint item = group * (GROUP / TEAM) + slot;
   const int block = item % plan->blocks, first_filter = block * VECTORS * WIDTH;
   const uint first_pixel = item / plan->blocks * plan->tiles_in_run * PIXELS;
   const uint first_row = first_pixel / plan->x.output;
@@ -74,7 +74,7 @@ KERNEL(constant FilterPlan *restrict plan, BUFFERS) {
   global const Element *const padding = (global const Element *)buffer4;
 
 #if TEAM > 1
-  local TOTAL shared[PIXELS * VECTORS][GROUP];
+  local TOTAL(*const shared)[GROUP] = scratch;
 #else
   ROLLED for (int tile = 0; tile < plan->tiles_in_run && pixel.image < plan->images; tile++)
 #endif
@@ -83,10 +83,13 @@ KERNEL(constant FilterPlan *restrict plan, BUFFERS) {
     int top[PIXELS], left[PIXELS];
     uint corner[PIXELS];
     TOTAL totals[PIXELS][VECTORS];
+    bool meets_padding = false;
     Pixel cursor = pixel;
     EACH_OUTPUT for (int p = 0; p < PIXELS; p++, cursor = next_pixel(cursor, plan)) {
       top[p] = cursor.image < plan->images ? cursor.y * plan->y.stride - plan->y.before : INT_MIN;
       left[p] = cursor.x * plan->x.stride - plan->x.before;
+      meets_padding |= (top[p] | left[p]) < 0 || top[p] + plan->y.span > plan->y.input ||
+                       left[p] + plan->x.span > plan->x.input;
       corner[p] = views[1].offset + (uint)cursor.image * views[1].strides[0] +
                   (uint)top[p] * views[1].strides[1] + (uint)left[p] * views[1].strides[2];
       FOR_EACH(v, VECTORS) totals[p][v] = member == 0 ? bias[v] : (TOTAL)0;
@@ -103,9 +106,12 @@ KERNEL(constant FilterPlan *restrict plan, BUFFERS) {
         const int down = tap_y * plan->y.dilation, across = tap_x * plan->x.dilation;
         const uint beyond = (uint)down * views[1].strides[1] + (uint)across * views[1].strides[2] + channel;
         global const Element *rows[PIXELS];
-        FOR_EACH(p, PIXELS) {
-          const bool inside = ((uint)(top[p] + down) < plan->y.input) & ((uint)(left[p] + across) < plan->x.input);
-          rows[p] = inside ? input + (corner[p] + beyond) : padding;
+        FOR_EACH(p, PIXELS) rows[p] = input + (corner[p] + beyond);
+        if (meets_padding) {
+          FOR_EACH(p, PIXELS) {
+            const uint y = top[p] + down, x = left[p] + across;
+            rows[p] = (y < plan->y.input) & (x < plan->x.input) ? rows[p] : padding;
+          }
         }
 #if DEPTHWISE
         const int count = 1;
@@ -131,7 +137,7 @@ KERNEL(constant FilterPlan *restrict plan, BUFFERS) {
     }
 
 #if TEAM > 1
-    FOR_EACH(p, PIXELS) FOR_EACH(v, VECTORS) shared[p * VECTORS + v][get_local_id(0)] = totals[p][v];
+    FOR_EACH(p, PIXELS) FOR_EACH(v, VECTORS) shared[p * VECTORS + v][place_in_group] = totals[p][v];
     barrier(CLK_LOCAL_MEM_FENCE);
     if (member > 0) return;
     for (int other = slot + GROUP / TEAM; other < GROUP; other += GROUP / TEAM)

@@ -35,9 +35,8 @@ typedef struct {
   if (LANES_ARE_INNER) { \
     T twice[2 * WIDTH]; \
     ROLLED for (int distance = WIDTH / 2; distance > 0; distance /= 2) { \
-      VSTORE(x, twice); \
-      VSTORE(x, twice + WIDTH); \
-      const SIZED(T) a = x, b = VLOAD(twice + distance); \
+      ROW(private, T, twice, 0) = ROW(private, T, twice, WIDTH) = x; \
+      const SIZED(T) a = x, b = ROW(private, T, twice, distance); \
       x = COMBINE; \
     } \
   }
@@ -60,15 +59,14 @@ typedef struct {
 
 #endif
 
-KERNEL(constant LoopPlan *restrict plan, BUFFERS) {
+KERNEL(LoopPlan, TEAM > 1 ? TEAM * 8 * WIDTH : 0) {
   UNPACK(plan);
 #if TEAM > 1
-  local intN scratch[2 * TEAM] __attribute__((aligned(8 * WIDTH)));
-  const int member = get_local_id(0), row = get_group_id(0) / plan->patches_in_row;
-  const int column = get_group_id(0) % plan->patches_in_row * plan->step;
+  const int member = place_in_group, row = group / plan->patches_in_row;
+  const int column = group % plan->patches_in_row * plan->step;
   {
 #else
-  const uint member = 0, patch = get_global_id(0);
+  const uint member = 0, patch = group * GROUP + place_in_group;
   const uint first_row = patch / plan->patches_in_row * plan->patch_rows;
   const uint first_column = patch % plan->patches_in_row * plan->patch_columns;
   const uint stop_row = min(first_row + plan->patch_rows, (uint)plan->rows);

@@ -14,9 +14,9 @@ typedef struct {
 
 #endif
 
-KERNEL(constant MatMulPlan *restrict plan, BUFFERS) {
+KERNEL(MatMulPlan, 0) {
   UNPACK(plan);
-  const uint item = get_global_id(0), tile = item / plan->blocks, batch = tile / plan->tiles;
+  const uint item = group * GROUP + place_in_group, tile = item / plan->blocks, batch = tile / plan->tiles;
   if (batch >= plan->batches) return;
   const int first_row = tile % plan->tiles * PIXELS, first_column = item % plan->blocks * VECTORS * WIDTH;
   int start[VIEWS];

@@ -78,7 +78,7 @@ def _plan_filter(operation: Filter, tile: Tile, target: Target, packed: PackedWe
     header = [operation.shape[0], size.filters, blocks, ceiling(tiles, runs), channels, size.terms]
     header += [weights.strides[0] // tile.width, weights.strides[1] // tile.width, sign_bit]
     for axis in operation.window:
-        header += [axis.input, axis.output, axis.size, axis.stride, axis.dilation, axis.before]
+        header += [axis.input, axis.output, axis.size, axis.span, axis.stride, axis.dilation, axis.before]
     macros = {"DEPTHWISE": int(depthwise), "INPUT": 8 * source.dtype.itemsize, "TEAM": tile.team}
     macros |= {} if operation.is_quantized else {"INPUT_TYPE": type_code(source.dtype)}
     items = ceiling(runs * blocks, tile.group // tile.team) * tile.group

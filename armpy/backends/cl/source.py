@@ -53,7 +53,10 @@ class Launch(NamedTuple):
 
 def instantiate(template: str, width: int, group: int, views: int, **macros: int | str) -> Source:
     buffers = ", ".join(f"global {'const ' if v else ''}void *buffer{v}" for v in range(views))
-    return Source(template, width, group, (("VIEWS", views), ("BUFFERS", buffers), *macros.items()))
+    arguments = ", ".join(f"buffer{v}" for v in range(views))
+    linkage = "IN_LINE" if group > 1 else "OUT_OF_LINE"
+    common = {"VIEWS": views, "BUFFERS": buffers, "ARGUMENTS": arguments, "LINKAGE": linkage}
+    return Source(template, width, group, (*common.items(), *macros.items()))
 
 
 def program_text(sources: Sequence[Source]) -> str:
