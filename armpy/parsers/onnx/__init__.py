@@ -5,8 +5,9 @@ from pathlib import Path
 
 import onnx
 
-from armpy.errors import ParseError
+from armpy.errors import ParseError, UnsupportedError
 from armpy.graph import Evaluate, INetwork, Interface, Tensor, TensorInfo
+from armpy.graph.tensor import MAX_RANK
 from armpy.parsers.onnx import (  # noqa: F401  (each module adds its operators to the table)
     elementwise,
     indexing,
@@ -49,8 +50,8 @@ def _input_infos(inputs: Sequence[onnx.ValueInfoProto], given: InputShapes) -> d
         raise ParseError(f"the inputs' names must differ, got {names}")
     if not isinstance(given, Mapping) or not given.keys() <= set(names):
         raise ParseError(f"input_shapes must map some of the inputs {names} to shapes, got {given!r}")
-    bound = {name: TensorInfo(shape).shape for name, shape in given.items()}
     declared = {value.name: _dimensions(value) for value in inputs}
+    bound = {name: TensorInfo(shape).shape for name, shape in given.items()}
     symbols: dict[int | str, int] = {}
     for name, shape in bound.items():
         if (expected := declared[name]) is not None:
@@ -75,6 +76,8 @@ def _dimensions(value: onnx.ValueInfoProto) -> list[int | str] | None:
         return []  # `tensor_info` refuses it
     if not value.type.tensor_type.HasField("shape"):
         return None
+    if (rank := len(value.type.tensor_type.shape.dim)) > MAX_RANK:
+        raise UnsupportedError(f"input {value.name!r} has a type of rank {rank}, and the limit is {MAX_RANK}")
     return [
         size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else size.dim_param or "?"
         for size in value.type.tensor_type.shape.dim

@@ -35,23 +35,21 @@ def multiply(graph: Builder, product: Callable[[Tensor, Tensor], Tensor], a: Ten
 
 @converts("Gemm")
 def gemm(graph: Builder, node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
-    require_rank(a.info, 2, "A")
     require_rank(b.info, 2, "B")
-    alpha, beta = node.real("alpha", 1), node.real("beta", 1)
-    swap_a, swap_b = node.flag("transA"), node.flag("transB")
+    alpha, beta, rank = node.real("alpha", 1), node.real("beta", 1), a.info.rank
     if not a.dtype.is_float and (alpha, beta) != (1, 1):
         raise UnsupportedError(f"attributes alpha and beta are not supported for the type {a.dtype}")
+    if node.flag("transA") and rank > 1:
+        a = graph.transpose(a, *range(rank - 2), rank - 1, rank - 2)
+    weights = b if node.flag("transB") else graph.transpose(b, 1, 0)
     c = graph.scale(c, beta) if c and beta else None
     if _is_weights(b):
-        weights = b if swap_b else graph.transpose(b, 1, 0)
         bias, filters = None, weights.shape[0]
-        if c and alpha == 1 and c.shape in ((filters,), (1, filters)):
+        if c and alpha == 1 and c.info.rank <= rank and c.shape in ((filters,), (1, filters)):
             bias, c = graph.reshape(c, filters), None
-        y = graph.add(
-            layers.FullyConnectedDescriptor(), graph.transpose(a, 1, 0) if swap_a else a, weights, bias
-        )
+        y = graph.add(layers.FullyConnectedDescriptor(), a, weights, bias)
     else:
-        y = graph.add(layers.BatchMatMulDescriptor(swap_a, swap_b), a, b)
+        y = matmul(graph, node, a, graph.transpose(weights, 1, 0))
     y = graph.scale(y, alpha)
     require(not c or broadcast_shape(y.info, c.info) == y.shape, f"C does not broadcast to {y.shape}")
     return graph.binary("add", y, c) if c else y

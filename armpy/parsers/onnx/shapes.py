@@ -169,9 +169,10 @@ def pad(
     require(len(given) == 2 * len(chosen), f"the axes {chosen} need two pads each, got {given}")
     widths = [(0, 0)] * x.info.rank
     for axis, before, after in zip(chosen, given, given[len(chosen) :], strict=False):
-        crop = max(-before, 0), x.shape[axis] - max(-after, 0)
-        require(crop[0] <= crop[1], f"the pads {given} remove more than all of {x.shape}")
-        x, pair = graph.cut(x, axis, *crop), (max(before, 0), max(after, 0))
+        size = x.shape[axis] + before + after
+        require(size >= 0, f"the pads {given} remove more than all of {x.shape}")
+        x = graph.cut(x, axis, max(-before, 0), max(x.shape[axis] + min(after, 0), 0))
+        pair = (max(before, 0), max(after, 0)) if x.shape[axis] else (size, 0)
         if (
             any(pair)
             and x.shape[axis]

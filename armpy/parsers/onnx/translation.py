@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import onnx
 from onnx import AttributeProto, helper, inliner
 
-from armpy.errors import ArmpyError, GraphError, ParseError, UnsupportedError
+from armpy.errors import ArmpyError, ParseError, UnsupportedError
 from armpy.graph import Tensor
 from armpy.parsers.onnx.builder import Builder
 from armpy.parsers.onnx.node import CONVERTERS, Node, NotConstantError, scalar
@@ -50,10 +50,8 @@ class Scope:
             except ArmpyError as error:
                 if isinstance(error, NotConstantError):
                     error.inputs = [x.name for x in self.graph.ancestry([error.tensor]).inputs]
-                kind = ParseError if isinstance(error, GraphError) else type(error)
-                error = error if kind is type(error) else kind(error)
                 error.args = (f"{_operator(proto)} node {name!r}: {error}",)
-                raise error from None
+                raise
         return [as_tensor(self._value(name)) for name in outputs]
 
     def _value(self, name: str) -> Value:
@@ -109,6 +107,10 @@ class Scope:
             version = _function_opset(proto.op_type, self.opset)
             model = helper.make_model(body, opset_imports=[helper.make_opsetid("", version)])
             model.graph.node[0].domain = ""
+            given = {attribute.name for attribute in proto.attribute}
+            attributes = onnx.defs.get_schema(proto.op_type, version).attributes
+            defaults = (attribute.default_value for name, attribute in attributes.items() if name not in given)
+            model.graph.node[0].attribute.extend(default for default in defaults if default.name)
             check(model)
             model = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
             model = inliner.inline_selected_functions(
