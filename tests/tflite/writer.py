@@ -154,7 +154,10 @@ def _tensor(item, number, buffers):
 def _code(name):
     number = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
     custom = name if number == schema.BuiltinOperator.CUSTOM else None
-    return schema.OperatorCodeT(deprecatedBuiltinCode=min(number, 127), customCode=custom, builtinCode=number)
+    version = 2 if name == "BROADCAST_TO" else 1  # the first that LiteRT has
+    return schema.OperatorCodeT(
+        version=version, deprecatedBuiltinCode=min(number, 127), customCode=custom, builtinCode=number
+    )
 
 
 def _operator(operator, code_index, index):

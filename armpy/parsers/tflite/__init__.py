@@ -36,7 +36,7 @@ def parse(
 ) -> INetwork:
     """The network of one signature. `custom_operators` has a converter for each custom code."""
     file = ModelFile(data, signature)
-    converters = _find_converters(file.operators, {**CUSTOM_CONVERTERS, **(custom_operators or {})})
+    converters = _find_converters(file.operators, {} if custom_operators is None else custom_operators)
     scope = Scope(file, INetwork(fold))
     scope.add_inputs({} if input_shapes is None else input_shapes)
     for number, (record, converter) in enumerate(zip(file.operators, converters, strict=True)):
@@ -50,7 +50,10 @@ def parse(
 
 
 def _find_converters(operators: list[OperatorRecord], custom: Mapping[str, Converter]) -> list[Converter]:
-    found = [(custom if record.is_custom else CONVERTERS).get(record.code) for record in operators]
+    found = [
+        custom.get(code) or CUSTOM_CONVERTERS.get(code) if is_custom else CONVERTERS.get(code)
+        for code, is_custom, *_ in operators
+    ]
     missing = dict.fromkeys(
         (record.code, record.is_custom)
         for record, converter in zip(operators, found, strict=True)

@@ -38,7 +38,12 @@ def cumulative_sum(op: Operator) -> Tensor:
 
 @converts("SOFTMAX")
 def softmax(op: Operator) -> Tensor:
-    return op.add(layers.SoftmaxDescriptor(beta=op.options(tflite.SoftmaxOptions).beta), *op.inputs)
+    x, output = op.input(0), op.output
+    descriptor = layers.SoftmaxDescriptor(beta=op.options(tflite.SoftmaxOptions).beta)
+    if x.dtype is output.dtype or not x.dtype.is_quantized:
+        return op.add(descriptor, x)
+    probabilities = op.step(descriptor, op.step(layers.DequantizeDescriptor(), x))  # 8 bits in, 16 bits out
+    return op.add(layers.QuantizeDescriptor(output.dtype, output.quantization), probabilities)
 
 
 @converts("LOG_SOFTMAX")

@@ -37,6 +37,8 @@ def tensor_info(record: TensorRecord) -> TensorInfo:
     if dtype is None:
         name = enum_name(TensorType, record.type)
         raise UnsupportedError(f"tensor {record.name!r} has the type {name}, which is not supported")
+    if dtype is DataType.QSYMMS16 and record.zero_points.any():
+        dtype = DataType.QASYMMS16
     try:
         shape = [1 if size == -1 else size for size in record.shape]
         return TensorInfo(shape, dtype, _quantization(record, dtype))
