@@ -1,9 +1,13 @@
 """Each elementwise function, written once. They also serve as the epilogues of convolutions."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 
-from armpy.backends.codegen.expression import Expr, Value, apply
+import numpy as np
+
+from armpy.backends.codegen.expression import Expr, Value, apply, constant
 
 
 def select(condition: Expr, a: Value, b: Value) -> Expr:
@@ -58,6 +62,53 @@ def divide_integers(a: Expr, b: Expr) -> Expr:
     return select(by_zero, 0, select(by_minus_one, -a, quotient))
 
 
+def remainder(a: Expr, b: Expr) -> Expr:
+    """With the sign of `a`."""
+    if a.kind == "float32":
+        return apply("fmod", a, b)
+    return select(equal(b, 0), 0, a - divide_integers(a, b) * b)
+
+
+def floor_mod(a: Expr, b: Expr) -> Expr:
+    rest = remainder(a, b)
+    return select(_signs_differ(rest, b), rest + b, rest)
+
+
+def floor_div(a: Expr, b: Expr) -> Expr:
+    """Of the exact quotient: `1 / 0.1` is just below 10 in float32, though it rounds to 10."""
+    rest = remainder(a, b)
+    correction = _signs_differ(rest, b).to(a.kind)
+    if a.kind != "float32":
+        return divide_integers(a, b) - correction
+    finite = equal(rest, rest) & (abs(b) < math.inf)
+    return select(finite, apply("rint", (a - rest) / b) - correction, apply("floor", a / b))
+
+
+def _signs_differ(rest: Expr, b: Expr) -> Expr:
+    return ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))
+
+
+def power(a: Expr, b: Expr) -> Expr:
+    if b.op == "constant" and b.detail in (1, 2, 3, 4):
+        return functools.reduce(operator.mul, [a] * int(b.detail))
+    if a.kind == "float32":
+        return apply("pow", a, b)
+    # By squaring. A negative power truncates, which leaves only those of 1 and -1.
+    bits = min(int(min(b.limit, 2**63)).bit_length(), np.iinfo(b.kind).bits - 1)
+    result, square = constant(1, a.kind), a
+    for bit in range(bits):
+        result, square = select((b & (1 << bit)) > 0, result * square, result), square * square
+    return select((b < 0) & ~equal(abs(a), 1), 0, result)
+
+
+def sign(x: Expr) -> Expr:
+    return select(x > 0, 1, select(x < 0, -1, x))
+
+
+def _primitive(name: str) -> Callable[..., Expr]:
+    return functools.partial(apply, name)
+
+
 ACTIVATIONS: dict[str, Callable[..., Expr]] = {
     "leaky_relu": lambda x, a: select(x > 0, x, x * a),
     "elu": lambda x, a: select(x > 0, x, expm1(x) * a),
@@ -77,4 +128,30 @@ BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
     "sub": lambda a, b: a - b,
     "mul": lambda a, b: a * b,
     "div": lambda a, b: a / b if a.kind == "float32" else divide_integers(a, b),
+    "maximum": _primitive("max"),
+    "minimum": _primitive("min"),
+    "pow": power,
+    "floor_div": floor_div,
+    "floor_mod": floor_mod,
+    "fmod": remainder,
+    "squared_difference": lambda a, b: UNARY["square"](a - b),
+}
+
+UNARY: dict[str, Callable[[Expr], Expr]] = {
+    **{
+        name: _primitive(name)
+        for name in ("abs", "neg", "sqrt", "exp", "log", "sin", "cos", "erf", "floor", "ceil")
+    },
+    "sign": sign,
+    "square": lambda x: x * x,
+    "rsqrt": lambda x: 1 / apply("sqrt", x),
+    "reciprocal": lambda x: 1 / x,
+    "round": _primitive("rint"),
+    "logical_not": operator.invert,
+}
+
+COMPARISONS: dict[str, Callable[[Expr, Expr], Expr]] = {
+    **{name: _primitive(name) for name in ("equal", "not_equal", "less", "less_equal")},
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
 }

@@ -1,5 +1,7 @@
 """The oracle: NumPy, written to be read, and bit-exact with LiteRT's reference kernels on 8-bit layers."""
 
+from collections import ChainMap
+
 from armpy.backends.api import Backend
 from armpy.backends.hookspecs import hookimpl
 from armpy.backends.layerwise import LayerwiseBackend
@@ -18,6 +20,7 @@ from armpy.backends.ref import (  # noqa: F401 (each module enters its functions
     resize,
 )
 from armpy.backends.ref.table import FUNCTIONS
+from armpy.backends.registry import LAYER_FUNCTIONS
 
 
 class ReferenceBackend(LayerwiseBackend):
@@ -29,4 +32,5 @@ class ReferenceBackend(LayerwiseBackend):
 
 @hookimpl
 def armpy_backends() -> list[Backend]:
-    return [ReferenceBackend("ref", FUNCTIONS)]
+    # ChainMap writes only to its first map, but its annotation wants them all mutable.
+    return [ReferenceBackend("ref", ChainMap(FUNCTIONS, LAYER_FUNCTIONS))]  # type: ignore[arg-type]

@@ -18,7 +18,7 @@ def convolution(layer: Layer, x: Array, weights: Array, bias: Array | None = Non
     x, weights = (channels_last(array, descriptor.layout) for array in centred(layer, x, weights))
     sums: Any = 0
     for position, seen in taps(x, window):
-        sums += _grouped_products(seen, weights[:, *position])
+        sums += _grouped_products(seen, np.moveaxis(weights, 0, -2)[position])
     return in_layout(finish(layer, sums, bias, scale_rounding_twice), descriptor.layout)
 
 
@@ -34,7 +34,9 @@ def transpose_convolution(layer: Layer, x: Array, weights: Array, bias: Array | 
             reached = np.arange(axis.output) * axis.stride + tap * axis.dilation - axis.before
             sources.append(np.flatnonzero((reached >= 0) & (reached < axis.input)))
             targets.append(reached[sources[-1]])
-        sums[:, *np.ix_(*targets)] += _grouped_products(x[:, *np.ix_(*sources)], weights[:, *position])
+        sums[:, *np.ix_(*targets)] += _grouped_products(
+            x[:, *np.ix_(*sources)], np.moveaxis(weights, 0, -2)[position]
+        )
     return in_layout(finish(layer, sums, bias, scale_rounding_twice), descriptor.layout)
 
 

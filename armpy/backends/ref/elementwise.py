@@ -45,13 +45,17 @@ BINARY: dict[str, Callable[..., Any]] = {
     "div": np.divide,
     "maximum": np.maximum,
     "minimum": np.minimum,
-    "pow": np.power,
+    "pow": np.float_power,
     "floor_div": lambda a, b: np.floor(np.divide(a, b, dtype=np.float64)),
     "floor_mod": np.mod,
     "fmod": np.fmod,
     "squared_difference": lambda a, b: np.square(a - b),
 }
-INTEGER_BINARY = BINARY | {"div": truncating_divide, "pow": _integer_power, "floor_div": np.floor_divide}
+INTEGER_BINARY: dict[str, Callable[..., Any]] = BINARY | {
+    "div": truncating_divide,
+    "pow": _integer_power,
+    "floor_div": np.floor_divide,
+}
 
 
 @computes(layers.ElementwiseUnaryDescriptor)

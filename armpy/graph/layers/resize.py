@@ -1,8 +1,9 @@
 """Resampling of the spatial axes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from armpy.graph.tensor import Array, DataLayout, TensorInfo
 from armpy.graph.window import Sizes, join_shape, per_axis, split_shape
 
 Coordinates = Literal["half_pixel", "asymmetric", "align_corners"] | tuple[tuple[float, ...], ...]
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Any]] = {
     "half_up": lambda x: np.floor(x + 0.5),
     "half_down": lambda x: np.ceil(x - 0.5),
     "floor": np.floor,

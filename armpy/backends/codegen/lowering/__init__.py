@@ -8,11 +8,15 @@ from armpy.backends.codegen.lowering import (  # noqa: F401 (each module enters 
     conversion,
     convolution,
     elementwise,
+    indexing,
+    matmul,
     movement,
     normalization,
     pooling,
     recurrent,
     reduction,
+    resize,
+    transpose_convolution,
 )
 from armpy.backends.codegen.lowering.context import Lowering, LoweringTable, Operand, lowers
 from armpy.backends.codegen.program import Program

@@ -10,7 +10,7 @@ from armpy.backends.codegen.expression import Expr, constant, kind_of, load, red
 from armpy.backends.codegen.formulas import clamp, fma, nan_to_zero
 from armpy.backends.codegen.program import Loop, Operation
 from armpy.backends.codegen.view import Buffer, View
-from armpy.graph import Descriptor, Layer, Shape, TensorInfo
+from armpy.graph import Array, Descriptor, Layer, Shape, TensorInfo
 from armpy.graph.layers.activation import UNBOUNDED, Bounds
 
 
@@ -23,6 +23,10 @@ class Operand(NamedTuple):
     @property
     def shape(self) -> Shape:
         return self.view.shape
+
+    @property
+    def is_constant(self) -> bool:
+        return self.view.buffer.value is not None
 
     def seen_as(self, view: View) -> "Operand":
         return Operand(view, self.info)
@@ -43,6 +47,14 @@ class Operand(NamedTuple):
         return self.real() if self.info.quantization else self.stored()
 
 
+def values_of(view: View) -> Array | None:
+    """What the view holds, if it is constant."""
+    if (flat := view.buffer.value) is None:
+        return None
+    strides = [stride * flat.itemsize for stride in view.strides]
+    return np.ndarray(view.shape, flat.dtype, flat.view(np.uint8), view.offset * flat.itemsize, strides)
+
+
 def scales_of(info: TensorInfo) -> Expr | float:
     if info.quantization is None or not info.is_per_axis:
         return info.scale
@@ -58,6 +70,11 @@ def encode(info: TensorInfo, number: Expr, bounds: Bounds = UNBOUNDED) -> Expr:
         least, most = (min(max(bound, low), high) for bound in bounds)
         return clamp(number, -math.inf if least == low else least, math.inf if most == high else most)
     return clamp(number, *bounds)
+
+
+def rescaled(info: TensorInfo, x: Operand) -> Expr:
+    """What `x` stores, in the quantization of `info`."""
+    return x.stored() if x.info.quantization == info.quantization else encode(info, x.real())
 
 
 def encode_steps(info: TensorInfo, position: Expr, bounds: Bounds = UNBOUNDED) -> Expr:
@@ -79,6 +96,11 @@ class Lowering:
     @property
     def descriptor(self) -> Any:
         return self.layer.descriptor
+
+    @property
+    def bounds(self) -> Bounds:
+        """Those of the layer's fused activation, if it has one."""
+        return getattr(self.descriptor, "bounds", None) or UNBOUNDED
 
     def temporary(self, shape: Shape, dtype: Any) -> View:
         dtype, shift = np.dtype(dtype), 0
@@ -105,6 +127,8 @@ class Lowering:
         """
         value = value if isinstance(value, Expr) else constant(value, kind_of(output.dtype))
         assert value.kind == kind_of(output.dtype), f"cannot store {value.kind} as {output.dtype}"
+        if not inner:  # a reduction over no axes is its one term
+            value = value.transform(lambda node: node.arguments[0] if node.op == "reduce" else node)
         loop = Loop(output, value + output.buffer.shift, len(inner), ordered, scatter)
         shape = np.broadcast_shapes(shape, output.shape, *(view.shape for view in loop.reads))
         inner = sorted(axis % len(shape) for axis in inner)
@@ -116,8 +140,7 @@ class Lowering:
         self, output: Operand, number: Expr, inner: Sequence[int] = (), shape: Shape = ()
     ) -> None:
         """Store in the output's type, after the layer's fused activation if it has one."""
-        bounds = getattr(self.descriptor, "bounds", None) or UNBOUNDED
-        self.store(output.view, encode(output.info, number, bounds), inner, shape)
+        self.store(output.view, encode(output.info, number, self.bounds), inner, shape)
 
     def copy(self, output: View, source: View) -> None:
         self.store(output, load(source))

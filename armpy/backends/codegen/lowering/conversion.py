@@ -28,6 +28,13 @@ def dequantize(program: Lowering, y: Operand, x: Operand) -> None:
     program.store(y.view, x.real())
 
 
+@lowers(layers.FakeQuantizationDescriptor)
+def fake_quantization(program: Lowering, y: Operand, x: Operand) -> None:
+    low, high, step = program.descriptor.grid
+    position = (clamp(x.stored(), low, high) - low) * float(1 / np.float32(step))
+    program.store(y.view, round_half_away(position) * step + low)
+
+
 @lowers(layers.CastDescriptor)
 def cast(program: Lowering, y: Operand, x: Operand) -> None:
     target = y.info.dtype

@@ -1,11 +1,11 @@
-"""Convolutions and fully connected."""
+"""Convolutions."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from armpy.backends.codegen.expression import Expr, load, product, reduce
+from armpy.backends.codegen.expression import Expr, kind_of, load, product, reduce
 from armpy.backends.codegen.formulas import fma
 from armpy.backends.codegen.lowering.context import (
     Lowering,
@@ -14,17 +14,18 @@ from armpy.backends.codegen.lowering.context import (
     encode_steps,
     is_channels_first,
     lowers,
+    values_of,
 )
-from armpy.backends.codegen.lowering.windows import padded, taps
+from armpy.backends.codegen.lowering.windows import taps
 from armpy.backends.codegen.program import Convolution, Depthwise, Filter
 from armpy.backends.codegen.view import View
-from armpy.graph import Array, layers
+from armpy.graph import Array, DataType, Quantization, Shape, TensorInfo, layers
 from armpy.graph.window import Window, WindowAxis
 
 _MOST_GROUPS = 64  # each is an operation of its own; beyond this one loop does them all
 
 
-@lowers(layers.Convolution2dDescriptor, unless=is_channels_first)
+@lowers(layers.Convolution2dDescriptor, layers.Convolution3dDescriptor, unless=is_channels_first)
 def convolution(
     program: Lowering, y: Operand, x: Operand, weights: Operand, bias: Operand | None = None
 ) -> None:
@@ -39,35 +40,55 @@ def depthwise(
     convolve(program, y, x, weights.seen_as(weights.view.transpose((3, 1, 2, 0))), bias, window)
 
 
-@lowers(layers.FullyConnectedDescriptor)
-def fully_connected(
-    program: Lowering, y: Operand, x: Operand, weights: Operand, bias: Operand | None = None
-) -> None:
-    y, x = (operand.seen_as(operand.view.reshape(1, 1, -1, operand.shape[-1])) for operand in (y, x))
-    weights = weights.seen_as(weights.view.at(slice(None), None, None))
-    convolve(program, y, x, weights, bias, (WindowAxis(1, 1), WindowAxis(x.shape[2], 1)))
-
-
 def convolve(
     program: Lowering, y: Operand, x: Operand, weights: Operand, bias: Operand | None, window: Window
 ) -> None:
-    """A channels-last convolution of any rank, with weights of shape (filters, *taps, channels / groups)."""
+    """A channels-last convolution, with weights of shape (filters, *taps, channels / groups)."""
+    values, sums = (
+        values_of(weights.view),
+        np.zeros(weights.shape[0]) if bias is None else values_of(bias.view),
+    )
+    depth = weights.shape[-1]
+    if values is None or sums is None or (depth > 1 and x.shape[-1] > depth * _MOST_GROUPS):
+        _convolve_in_a_loop(program, y, x, weights, bias, window)
+    elif len(window) == 3:
+        _convolve_slices(
+            program, y, x, weights.seen_as(View.constant(np.moveaxis(values, 1, 3))), bias, window
+        )
+    elif not x.info.quantization:
+        value = epilogue(program, y, x, weights, product("float32"))
+        _emit_filters(program, y.view, value, x, values, sums.astype(np.float32), window)
+    elif x.view.dtype.itemsize == 1 and sums_fit_int32(values, weights.info.zero_point, sums):
+        value = epilogue(program, y, x, weights, product("int32"))
+        _emit_filters(
+            program, y.view, value, x, values, sums.astype(np.int32), window, weights.info.zero_point
+        )
+    elif x.view.dtype.itemsize == 2 and sums_fit_int32(values, weights.info.zero_point, np.zeros(1)):
+        total = _sums_by_byte(program, y.shape, x, values, weights.info.zero_point, window)
+        total += load(View.constant(sums, np.int64))
+        program.store(y.view, epilogue(program, y, x, weights, total))
+    else:
+        _convolve_in_a_loop(program, y, x, weights, bias, window)
+
+
+def _emit_filters(
+    program: Lowering,
+    output: View,
+    value: Expr,
+    x: Operand,
+    weights: Array,
+    bias: Array,
+    window: Window,
+    weight_zero: int = 0,
+) -> None:
+    """One depthwise operation, or one convolution for each group."""
     filters, depth = weights.shape[0], weights.shape[-1]
     groups = x.shape[-1] // depth
-    values, sums = values_of(weights.view), np.zeros(filters) if bias is None else values_of(bias.view)
-    if values is None or sums is None or len(window) != 2 or (depth > 1 and groups > _MOST_GROUPS):
-        return _convolve_in_a_loop(program, y, x, weights, bias, window)
-    if x.info.quantization and (
-        x.view.dtype.itemsize > 1 or not sums_fit_int32(values, weights.info.zero_point, sums)
-    ):
-        return _convolve_in_a_loop(program, y, x, weights, bias, window)
-    sums = sums.astype(np.int32 if x.info.quantization else np.float32)
-    value = _epilogue(program, y, x, weights, product("int32" if x.info.quantization else "float32"))
-    value = (value + y.view.buffer.shift).map_views(lambda view: view.broadcast_to(y.shape))
+    value = (value + output.buffer.shift).map_views(lambda view: view.broadcast_to(output.shape))
 
     def emit(kind: type[Filter], source: View, values: Array, chosen: slice) -> None:
-        zeros = x.info.zero_point + source.buffer.shift, weights.info.zero_point
-        operation = kind(y.view, value, source, values, sums[chosen], window, *zeros)
+        zeros = x.info.zero_point + source.buffer.shift, weight_zero
+        operation = kind(output, value, source, values, bias[chosen], window, *zeros)
         program.emit(operation.map_views(lambda view: view.along(3, chosen)))
 
     if depth == 1 and groups > 1:
@@ -75,19 +96,59 @@ def convolve(
         if filters > groups:  # a copy of each channel for each of its filters
             source = program.temporary((*x.shape[:-1], filters), x.info.dtype.dtype)
             program.copy(source.reshape(*x.shape, -1), x.view.along(4, None))
-        return emit(Depthwise, source, np.moveaxis(values[..., 0], 0, -1), slice(None))
+        return emit(Depthwise, source, np.moveaxis(weights[..., 0], 0, -1), slice(None))
     for group in range(groups):
         chosen = slice(group * filters // groups, (group + 1) * filters // groups)
-        emit(Convolution, x.view.along(3, slice(group * depth, (group + 1) * depth)), values[chosen], chosen)
+        emit(Convolution, x.view.along(3, slice(group * depth, (group + 1) * depth)), weights[chosen], chosen)
 
 
-def _epilogue(
+def _convolve_slices(
+    program: Lowering, y: Operand, x: Operand, weights: Operand, bias: Operand | None, window: Window
+) -> None:
+    """Three spatial axes as two: the slices that an output reads lie side by side, as more channels.
+
+    The weights are (filters, height, width, slices, channels / groups).
+    """
+    *leading, slices, depth = weights.shape
+    seen = taps(
+        program, x, (window[0], *(WindowAxis(axis.input, 1) for axis in window[1:])), x.info.zero_point
+    )
+    *outer, channel, step, _, _ = seen.strides
+    shape = (*seen.shape[:4], x.shape[-1] // depth, slices, depth)
+    stacked = program.temporary(shape, x.info.dtype.dtype)
+    program.copy(stacked, View(seen.buffer, shape, (*outer, channel * depth, step, channel), seen.offset))
+    y, x = (
+        y.seen_as(y.view.reshape(-1, *y.shape[2:])),
+        x.seen_as(stacked.reshape(-1, *x.shape[2:4], x.shape[4] * slices)),
+    )
+    convolve(program, y, x, weights.seen_as(weights.view.reshape(*leading, -1)), bias, window[1:])
+
+
+def _sums_by_byte(
+    program: Lowering, shape: Shape, x: Operand, weights: Array, weight_zero: int, window: Window
+) -> Expr:
+    """The exact int64 sums for a 16-bit input, from 8-bit convolutions of its high and its low bytes."""
+    lift = -x.info.dtype.limits[0]
+    unsigned, zero, no_bias = x.stored() + lift, x.info.zero_point + lift, np.zeros(len(weights), np.int32)
+    sums = []
+    for byte, byte_zero in ((unsigned >> 8, zero >> 8), (unsigned & 255, zero & 255)):
+        info = TensorInfo(x.shape, DataType.QASYMMU8, Quantization(1, byte_zero))
+        part, output = program.temporary(x.shape, np.uint8), program.temporary(shape, np.int32)
+        program.store(part, byte)
+        _emit_filters(
+            program, output, product("int32"), Operand(part, info), weights, no_bias, window, weight_zero
+        )
+        sums.append(load(output).to("int64"))
+    return sums[0] * 256 + sums[1]
+
+
+def epilogue(
     program: Lowering, y: Operand, x: Operand, weights: Operand, total: Expr, inner: int = 0
 ) -> Expr:
     """From a sum of products to a stored value. Filters run along the axis before the `inner` ones."""
-    bounds = program.descriptor.bounds
-    if weights.info.quantization is None:
-        return encode(y.info, total, bounds)
+    bounds = program.bounds
+    if weights.info.quantization is None or y.info.quantization is None:
+        return encode(y.info, total.to(kind_of(y.view.dtype)), bounds)
     scales = np.array(weights.info.quantization.scales) * x.info.scale / y.info.scale
     scale = load(View.constant(np.minimum(scales, 1e20).reshape(-1, *[1] * inner), np.float32))
     return encode_steps(y.info, fma(total.to("float32"), scale, y.info.zero_point), bounds)
@@ -96,10 +157,10 @@ def _epilogue(
 def _convolve_in_a_loop(
     program: Lowering, y: Operand, x: Operand, weights: Operand, bias: Operand | None, window: Window
 ) -> None:
-    """The general case: weights that vary, 16-bit inputs, sums beyond int32, and three spatial axes."""
+    """The general case: weights that vary, sums beyond int32, and very many groups."""
     filters, *size, depth = weights.shape
     groups, inner = x.shape[-1] // depth, len(window) + 1
-    seen = taps(padded(program, x.view, window, x.info.zero_point), window)
+    seen = taps(program, x, window, x.info.zero_point)
     # The loop's axes are (batch, *outputs, groups, filters of a group, *taps, depth).
     strides = (*seen.strides[:inner], depth, 0, *seen.strides[inner + 1 :], 1)
     x = x.seen_as(View(seen.buffer, (*seen.shape[:inner], groups, 1, *size, depth), strides, seen.offset))
@@ -113,17 +174,10 @@ def _convolve_in_a_loop(
     total = reduce("add", (x.centred() * weights.seen_as(by_group(weights.view)).centred()).to(kind))
     if bias:
         total += load(by_group(bias.view.reshape(-1, *[1] * inner))).to(kind)
-    value = _epilogue(program, y, x, weights, product(kind), inner).map_views(by_group)
+    value = epilogue(program, y, x, weights, product(kind), inner).map_views(by_group)
     value = value.transform(lambda node: total if node.op == "product" else node)
     output = by_group(y.view.reshape(*y.shape, *[1] * inner))
     program.store(output, value, range(-inner, 0), x.shape)
-
-
-def values_of(view: View) -> Array | None:
-    if (flat := view.buffer.value) is None:
-        return None
-    strides = [stride * flat.itemsize for stride in view.strides]
-    return np.ndarray(view.shape, flat.dtype, flat.view(np.uint8), view.offset * flat.itemsize, strides)
 
 
 def sums_fit_int32(weights: Array, zero_point: int, bias: Array) -> bool:

@@ -1,9 +1,14 @@
 """Normalization and softmax."""
 
-from armpy.backends.codegen.expression import apply, load, reduce
+import math
+
+from armpy.backends.codegen.expression import Expr, apply, load, reduce
 from armpy.backends.codegen.formulas import exp, fma
 from armpy.backends.codegen.lowering.context import Lowering, Operand, is_channels_first, lowers
+from armpy.backends.codegen.lowering.movement import padded
+from armpy.backends.codegen.view import View
 from armpy.graph import layers
+from armpy.graph.checks import normalize_axes
 
 
 @lowers(layers.BatchNormalizationDescriptor, unless=is_channels_first)
@@ -14,8 +19,54 @@ def batch_normalization(
     program.store_number(y, fma(x.real() - mean.real(), load(factor), beta.real()))
 
 
+@lowers(layers.LayerNormalizationDescriptor, layers.RmsNormalizationDescriptor)
+def layer_normalization(
+    program: Lowering, y: Operand, x: Operand, gamma: Operand | None = None, beta: Operand | None = None
+) -> None:
+    axes = normalize_axes(program.descriptor.axes, len(x.shape))
+    count, value = math.prod(x.shape[axis] for axis in axes), x.real()
+    if isinstance(program.descriptor, layers.LayerNormalizationDescriptor):
+        value = value - reduce("add", value) / count
+    value = value * (1 / apply("sqrt", reduce("add", value * value) / count + program.descriptor.epsilon))
+    if gamma:
+        value = fma(value, gamma.real(), beta.real()) if beta else value * gamma.real()
+    program.store_number(y, value, axes)
+
+
+@lowers(layers.L2NormalizationDescriptor)
+def l2_normalization(program: Lowering, y: Operand, x: Operand) -> None:
+    value = x.real()
+    length = apply("max", apply("sqrt", reduce("add", value * value)), program.descriptor.epsilon)
+    program.store_number(y, value * (1 / length), [program.descriptor.axis])
+
+
+@lowers(layers.LocalResponseNormalizationDescriptor)
+def local_response_normalization(program: Lowering, y: Operand, x: Operand) -> None:
+    descriptor, rank = program.descriptor, len(x.shape)
+    axis, reach = descriptor.axis % rank, descriptor.reach(x.info)
+    whole = padded(program, x, [reach if at == axis else (0, 0) for at in range(rank)], x.info.zero_point)
+    window = View(
+        whole.buffer, (*x.shape, sum(reach) + 1), (*whole.strides, whole.strides[axis]), whole.offset
+    )
+    neighbour, (y, x) = (
+        x.seen_as(window).real(),
+        (item.seen_as(item.view.along(rank, None)) for item in (y, x)),
+    )
+    base = fma(reduce("add", neighbour * neighbour), descriptor.alpha, descriptor.bias)
+    program.store_number(y, x.real() * apply("pow", base, -descriptor.beta), [rank], window.shape)
+
+
 @lowers(layers.SoftmaxDescriptor)
 def softmax(program: Lowering, y: Operand, x: Operand) -> None:
-    logits = x.real() * program.descriptor.beta
-    powers = exp(logits - reduce("max", logits))
+    powers = exp(_below_greatest(x.real() * program.descriptor.beta))
     program.store_number(y, powers * (1 / reduce("add", powers)), [program.descriptor.axis])
+
+
+@lowers(layers.LogSoftmaxDescriptor)
+def log_softmax(program: Lowering, y: Operand, x: Operand) -> None:
+    logits = _below_greatest(x.real() * program.descriptor.beta)
+    program.store_number(y, logits - apply("log", reduce("add", exp(logits))), [program.descriptor.axis])
+
+
+def _below_greatest(logits: Expr) -> Expr:
+    return logits - reduce("max", logits)

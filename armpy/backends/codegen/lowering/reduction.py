@@ -1,10 +1,15 @@
 """Reductions."""
 
 import math
+from typing import Any, Literal
 
-from armpy.backends.codegen.expression import apply, reduce
+import numpy as np
+
+from armpy.backends.codegen.expression import Expr, apply, kind_of, load, reduce
+from armpy.backends.codegen.formulas import clamp, equal, select
 from armpy.backends.codegen.lowering.context import Lowering, Operand, lowers
-from armpy.backends.codegen.lowering.pooling import real_sum
+from armpy.backends.codegen.lowering.movement import table_along
+from armpy.backends.codegen.view import View
 from armpy.graph import Shape, layers
 
 
@@ -22,3 +27,82 @@ def mean(program: Lowering, y: Operand, x: Operand) -> None:
     else:
         result = real_sum(x, count) * (1 / count)
     program.store_number(keeping_axes(y, x, axes), result, axes, x.shape)
+
+
+@lowers(layers.ReduceDescriptor)
+def reduce_(program: Lowering, y: Operand, x: Operand) -> None:
+    operation, axes = program.descriptor.operation, program.descriptor.reduced_axes(x.info)
+    y, count = keeping_axes(y, x, axes), math.prod(x.shape[axis] for axis in axes)
+    if operation in ("any", "all"):
+        result = reduce("max" if operation == "any" else "min", x.stored().to("int32")) > 0
+    elif operation == "prod":
+        result = reduce("mul", x.number())
+    elif operation == "sum":
+        result = reduce("add", x.stored()) if x.info.dtype.is_integer else real_sum(x, count)
+    else:
+        result = extreme(operation, x)
+        if x.info.quantization:
+            result = result if count else clamp(result, *x.info.dtype.limits)
+            if x.info.quantization == y.info.quantization:
+                return program.store(y.view, result, axes, x.shape)
+            result = (result - x.info.zero_point).to("float32") * x.info.scale
+    program.store_number(y, result, axes, x.shape)
+
+
+@lowers(layers.ArgMinMaxDescriptor)
+def arg_min_max(program: Lowering, y: Operand, x: Operand) -> None:
+    descriptor = program.descriptor
+    axis = descriptor.axis % len(x.shape)
+    values, last = x.stored(), x.shape[axis] - 1
+    # Of equal elements, the one with the highest rank wins.
+    ranks = np.arange(last + 1)[:: 1 if descriptor.last else -1]
+    rank = load(table_along(x.view, axis, ranks, np.int32))
+    span = 1 << last.bit_length()
+    if values.kind == "bool" or (values.kind == "int32" and values.limit * span < 2**30):
+        # Value and rank fit in one key, so one pass finds both.
+        key = values.to("int32") * (span if descriptor.function == "max" else -span) + rank
+        winner = reduce("max", key) & (span - 1)
+    else:
+        wins = equal(values, reduce(descriptor.function, values))
+        winner = reduce(
+            "max", select(wins | ~equal(values, values) if values.kind == "float32" else wins, rank, 0)
+        )
+    index = winner if descriptor.last else last - winner
+    program.store(keeping_axes(y, x, (axis,)).view, index.to(kind_of(y.view.dtype)), [axis], x.shape)
+
+
+@lowers(layers.CumulativeSumDescriptor)
+def cumulative_sum(program: Lowering, y: Operand, x: Operand) -> None:
+    descriptor = program.descriptor
+    axis = descriptor.axis % len(x.shape)
+    dtype: Any = np.int64 if x.info.quantization else x.stored().kind
+    sums = y.view if y.view.dtype == dtype else program.temporary(x.shape, dtype)
+
+    def part(view: View, start: int | None, stop: int | None) -> View:
+        return view.along(axis, slice(None, None, -1 if descriptor.reverse else 1)).along(
+            axis, slice(start, stop)
+        )
+
+    def terms(start: int | None, stop: int | None) -> Expr:
+        return x.seen_as(part(x.view, start, stop)).centred().to(kind_of(sums.dtype))
+
+    program.store(part(sums, None, 1), 0 if descriptor.exclusive else terms(None, 1))
+    total = load(part(sums, None, -1)) + (terms(None, -1) if descriptor.exclusive else terms(1, None))
+    program.store(part(sums, 1, None), total, [axis], ordered=True)
+    if sums is not y.view:
+        program.store_number(y, load(sums).to("float32") * x.info.scale)
+
+
+def real_sum(x: Operand, count: int) -> Expr:
+    """The sum of `count` real values. Quantized ones add exactly, as integers."""
+    if not x.info.quantization:
+        return reduce("add", x.real())
+    held, zero = x.stored() + x.view.buffer.shift, x.info.zero_point + x.view.buffer.shift
+    total = reduce("add", held.to("int32" if count * held.limit < 2**30 else "int64"))
+    return (total - zero * count).to("float32") * x.info.scale
+
+
+def extreme(which: Literal["max", "min"], x: Operand) -> Expr:
+    """The greatest or least stored value. A shift keeps the order, so it is undone once, at the end."""
+    shift = x.view.buffer.shift
+    return reduce(which, x.stored() + shift) - shift
