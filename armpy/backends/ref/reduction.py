@@ -39,10 +39,9 @@ def reduce(layer: Layer, x: Array) -> Any:
         return getattr(np, operation)(x, **options)
     if operation in ("sum", "prod"):
         return stored(layer, getattr(np, operation)(_widened(layer, x), **options))
-    least, greatest = (-np.inf, np.inf) if source.dtype.is_float else source.dtype.limits
-    x = x.astype(np.float32) if source.dtype.is_float else x
-    extreme = x.max(initial=least, **options) if operation == "max" else x.min(initial=greatest, **options)
-    return stored(layer, *numbers(layer, extreme))
+    least, greatest = source.dtype.limits if source.dtype.is_integer else (-np.inf, np.inf)
+    start = least if operation == "max" else greatest
+    return stored(layer, getattr(np, operation)(*numbers(layer, x), initial=start, **options))
 
 
 @computes(layers.ArgMinMaxDescriptor)

@@ -48,7 +48,7 @@ class ReduceDescriptor(Reduction):
     """Combines the elements along `axes`, which are all of them by default. `any` and `all` take bool.
 
     Integers wrap, and `max` and `min` keep NaN. Over no elements, `sum` is 0, `prod` is 1, and `max` and
-    `min` are the least and greatest values of the input's type.
+    `min` are minus and plus infinity, or as near as the output's type comes.
     """
 
     operation: Literal["sum", "prod", "max", "min", "any", "all"]

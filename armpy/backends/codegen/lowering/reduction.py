@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from armpy.backends.codegen.expression import Expr, apply, kind_of, load, reduce
-from armpy.backends.codegen.formulas import clamp, equal, select
+from armpy.backends.codegen.formulas import equal, select
 from armpy.backends.codegen.lowering.context import Lowering, Operand, lowers
 from armpy.backends.codegen.lowering.movement import table_along
 from armpy.backends.codegen.view import View
@@ -39,13 +39,10 @@ def reduce_(program: Lowering, y: Operand, x: Operand) -> None:
         result = reduce("mul", x.number())
     elif operation == "sum":
         result = reduce("add", x.stored()) if x.info.dtype.is_integer else real_sum(x, count)
+    elif count and x.info.quantization == y.info.quantization:
+        return program.store(y.view, extreme(operation, x), axes, x.shape)
     else:
-        result = extreme(operation, x)
-        if x.info.quantization:
-            result = result if count else clamp(result, *x.info.dtype.limits)
-            if x.info.quantization == y.info.quantization:
-                return program.store(y.view, result, axes, x.shape)
-            result = (result - x.info.zero_point).to("float32") * x.info.scale
+        result = reduce(operation, x.number())
     program.store_number(y, result, axes, x.shape)
 
 
