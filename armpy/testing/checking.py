@@ -136,14 +136,15 @@ def _fitted_network(
     literals: Sequence[Operand],
 ) -> tuple[INetwork, Results | None]:
     """The layer as a network, and for a quantized layer that rescales, its results in float32."""
-    if descriptor.rescaling is Rescaling.NEVER or not any(x.info.dtype.is_quantized for x in inputs):
+    inferred = descriptor.infer(*(x.info for x in inputs))
+    dtype = (inferred if isinstance(inferred, TensorInfo) else inferred[0]).dtype
+    if descriptor.rescaling is Rescaling.NEVER or not dtype.is_quantized:
         return _network(descriptor, inputs, None), None
     quantization = quantization or (literals[0].quantization if literals else None)
     if quantization is None and descriptor.rescaling is Rescaling.REQUIRED:
         quantization = FITTED
     reals = _in_float32(descriptor, inputs)
     if isinstance(quantization, Fitted):
-        dtype = _network(descriptor, inputs, Quantization(1.0)).graph.outputs[0].dtype
         if literals:
             quantization = fit_exactly(literals[0].literal, dtype)
         elif reals:
