@@ -22,11 +22,14 @@ from armpy.graph import (
     DataType,
     Descriptor,
     INetwork,
+    Interface,
     Layer,
     Quantization,
+    Subgraph,
     Tensor,
     TensorInfo,
     constant,
+    make_layer,
 )
 
 VERSION = 1
@@ -43,7 +46,7 @@ def serialize(network: INetwork, descriptor_types: DescriptorTypes) -> bytes:
     sources, results = ([numbers[x] for x in side] for side in (graph.inputs, graph.outputs))
     updates = results[len(interface.outputs) :]
     content = {
-        "tensors": [_info_to_json(x.info) | ({"constant": x.name} if x.is_constant else {}) for x in numbers],
+        "tensors": [{"name": x.name, "constant": x.is_constant, **_info_to_json(x.info)} for x in numbers],
         "inputs": list(zip(interface.inputs, sources, strict=False)),
         "states": list(zip(interface.states, sources[len(interface.inputs) :], updates, strict=True)),
         "layers": [_layer_to_json(layer, numbers, descriptor_types) for layer in graph.layers],
@@ -70,7 +73,7 @@ def parse(data: bytes, descriptor_types: DescriptorTypes) -> INetwork:
         arrays = {
             number: _array(body, header[str(number)], _info_from_json(entry))
             for number, entry in enumerate(content["tensors"])
-            if "constant" in entry
+            if entry["constant"]
         }
         if checksum(content, arrays.values()) != document["crc32"]:
             raise ValueError("its checksum does not match")
@@ -99,48 +102,65 @@ def _array(body: memoryview, entry: Any, info: TensorInfo) -> Array:
 
 
 def _network(content: Any, arrays: Mapping[int, Array], descriptor_types: DescriptorTypes) -> INetwork:
-    network, entries = INetwork(), content["tensors"]
-    infos = [_info_from_json(entry) for entry in entries]
-    tensors = {
-        number: constant(array, infos[number].quantization, infos[number].dtype, entries[number]["constant"])
-        for number, array in arrays.items()
-    }
-    for name, number in content["inputs"]:
-        tensors[number] = network.add_input_layer(infos[number], name)
-    for name, number, _ in content["states"]:
-        tensors[number] = network.add_state_layer(infos[number], name)
-    for layer in content["layers"]:
-        if layer["type"] not in descriptor_types:
-            raise UnsupportedError(
-                f"layer {layer['name']!r} has the type {layer['type']!r}, which needs a plugin that is "
-                "not installed, or a newer armpy"
-            )
-        expected = [infos[number] for number in layer["outputs"]]
-        outputs = network.add_layer(
-            _descriptor(descriptor_types[layer["type"]], layer["fields"]),
-            *(tensors[number] for number in layer["inputs"]),
-            name=layer["name"],
-            quantization=expected[0].quantization,
-            backend_hint=None if layer["backend_hint"] is None else str(layer["backend_hint"]),
+    tensors: dict[int, Tensor] = {}  # those defined so far, which are all that a layer may read
+
+    def define(number: int) -> Tensor:
+        if number in tensors:
+            raise ValueError(f"tensor {number} is defined twice")
+        info, name = _info_from_json(content["tensors"][number]), str(content["tensors"][number]["name"])
+        is_constant = number in arrays
+        tensors[number] = (
+            constant(arrays[number], info.quantization, info.dtype, name)
+            if is_constant
+            else Tensor(info, name)
         )
-        if [tensor.info for tensor in outputs] != expected:
-            raise ValueError(f"layer {layer['name']!r} gives {outputs}, not {', '.join(map(str, expected))}")
-        tensors.update(zip(layer["outputs"], outputs, strict=True))
-    for _, number, update in content["states"]:
-        network.update_state(tensors[number], tensors[update])
-    for name, number in content["outputs"]:
-        network.add_output_layer(tensors[number], name)
-    return network
+        return tensors[number]
+
+    for number in arrays:
+        define(number)
+    names = [tuple(str(entry[0]) for entry in content[group]) for group in ("inputs", "outputs", "states")]
+    if any(len(set(group)) < len(group) for group in names):
+        raise ValueError("its inputs, outputs or states share a name")
+    sources = [define(entry[1]) for entry in content["inputs"] + content["states"]]
+    layers = []
+    for entry in content["layers"]:
+        inputs = [tensors[number] for number in entry["inputs"]]
+        layers.append(_layer(entry, inputs, tuple(map(define, entry["outputs"])), descriptor_types))
+    if any(tensors[state].info != tensors[update].info for _, state, update in content["states"]):
+        raise ValueError("a state differs from its next value in shape or type")
+    results = [tensors[entry[-1]] for entry in content["outputs"] + content["states"]]
+    return INetwork.from_graph(Subgraph(tuple(layers), tuple(sources), tuple(results)), Interface(*names))
+
+
+def _layer(
+    entry: Any, inputs: list[Tensor], outputs: tuple[Tensor, ...], descriptor_types: DescriptorTypes
+) -> Layer:
+    if entry["type"] not in descriptor_types:
+        raise UnsupportedError(
+            f"layer {entry['name']!r} has the type {entry['type']!r}, which needs a plugin that is not "
+            "installed, or a newer armpy"
+        )
+    layer = make_layer(
+        _descriptor(descriptor_types[entry["type"]], entry["fields"]),
+        *inputs,
+        name=str(entry["name"]),
+        quantization=outputs[0].info.quantization,
+        backend_hint=None if entry["backend_hint"] is None else str(entry["backend_hint"]),
+    )
+    if [x.info for x in layer.outputs] != [x.info for x in outputs]:
+        raise ValueError(f"{layer} gives {list(layer.outputs)}, not {list(outputs)}")
+    return layer.replace(outputs=outputs)
 
 
 def _layer_to_json(layer: Layer, numbers: Mapping[Tensor, int], descriptor_types: DescriptorTypes) -> Any:
-    kind: type = type(layer.descriptor)
-    if descriptor_types.get(layer.descriptor.type_name()) is not kind:
+    kind: Any = type(layer.descriptor)
+    classes = _classes_in(kind)
+    if kind is not descriptor_types.get(layer.descriptor.type_name()):
         raise UnsupportedError(
             f"cannot save {layer}: no plugin registers {kind.__name__}, so it would not load"
         )
     try:
-        fields = _fields_to_json(layer.descriptor, _classes_in(kind))
+        fields = _fields_to_json(layer.descriptor, classes)
     except TypeError as error:
         raise UnsupportedError(f"cannot save {layer}: {error}") from None
     return {

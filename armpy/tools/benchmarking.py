@@ -12,7 +12,7 @@ from armpy.optimizer import optimize
 from armpy.runtime import LoadedNetwork
 from armpy.tools.report import Report
 from armpy.tools.settings import Inputs, Progress, Settings, input_arrays, prepare, quietly, with_reference
-from armpy.tools.text import count, milliseconds, table
+from armpy.tools.text import count, table
 from armpy.tools.timing import rounds, time_of
 
 
@@ -44,7 +44,7 @@ class Benchmarks(Report):
     def lines(self) -> list[str]:
         times = ("load", "reload", "first_run", "median", "p90", "p99")
         rows = [
-            (f"{name.replace('_', ' ')}, ms", *(milliseconds(getattr(x, name)) for x in self.backends))
+            (f"{name.replace('_', ' ')}, ms", *(f"{getattr(x, name) * 1e3:.3f}" for x in self.backends))
             for name in times
         ]
         rows += [

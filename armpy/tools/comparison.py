@@ -1,6 +1,7 @@
 """Finds the layers on which a backend disagrees with the reference."""
 
 import dataclasses
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -75,8 +76,8 @@ class Comparison(Report):
                 f"FAULTY on {x.backend}: {x.type} layer {x.name!r}: {x.exception or f'off by {x.alone}'}"
             )
             if x.case:
-                inputs = Path(x.case).with_suffix(".npz")
-                lines.append(f"    rerun it alone: armpy compare {x.case} {inputs} --backends {x.backend}")
+                files = shlex.join([x.case, str(Path(x.case).with_suffix(".npz"))])
+                lines.append(f"    rerun it alone: armpy compare {files} --backends {x.backend}")
         compared = sum(layer.backend != "ref" for layer in self.layers)
         left = f"; {len(self.layers) - compared} more ran on ref itself" * (compared < len(self.layers))
         return [*lines, f"{len(self.faulty)} of {compared} layers disagree with ref{left}"]

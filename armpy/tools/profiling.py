@@ -12,7 +12,7 @@ from armpy.optimizer import DEFAULT_BACKENDS, optimize
 from armpy.tools.arithmetic import macs
 from armpy.tools.report import Report
 from armpy.tools.settings import Inputs, Progress, Settings, input_arrays, prepare, quietly
-from armpy.tools.text import milliseconds, short_name, table
+from armpy.tools.text import short_name, table
 from armpy.tools.timing import rounds, time_of
 
 
@@ -64,7 +64,7 @@ class Profile(Report):
     def lines(self) -> list[str]:
         def cells(seconds: float, macs: int) -> tuple[str, str, str]:
             share = f"{100 * seconds / self.kernel_seconds:.1f}" if self.kernel_seconds else ""
-            return milliseconds(seconds), share, f"{macs / seconds / 1e9:.1f}" if macs and seconds else ""
+            return f"{seconds * 1e6:.1f}", share, f"{macs / seconds / 1e9:.1f}" if macs and seconds else ""
 
         by_kind: dict[tuple[str, str], list[ProfiledKernel]] = {}
         for x in self.kernels:
@@ -73,7 +73,7 @@ class Profile(Report):
             (sum(x.seconds for x in group), sum(x.macs for x in group), *kind, len(group))
             for kind, group in by_kind.items()
         ]
-        headings = (">ms", ">%", ">GMAC/s", "backend", "kernel")
+        headings = (">us", ">%", ">GMAC/s", "backend", "kernel")
         return [
             *table(
                 (*headings, "layers"),
@@ -85,8 +85,8 @@ class Profile(Report):
                 ((*cells(*x[:2]), *map(str, x[2:])) for x in sorted(totals, reverse=True)),
             ),
             "",
-            f"The kernels take {milliseconds(self.kernel_seconds)} ms. A whole run, with its checks and "
-            f"copies, takes {milliseconds(self.run_seconds)} ms. Medians of {self.runs} runs.",
+            f"The kernels take {self.kernel_seconds * 1e6:.1f} us. A whole run, with its checks and "
+            f"copies, takes {self.run_seconds * 1e6:.1f} us. Medians of {self.runs} runs.",
         ]
 
 

@@ -39,7 +39,3 @@ def count(value: float, unit: str = "") -> str:
     """Three digits and a decimal prefix, as in `301 M` or `1.5 kB`."""
     power = min((len(str(int(float(f"{abs(value):.3g}")))) - 1) // 3, 4)
     return f"{value / 1000**power:.3g} {('', 'k', 'M', 'G', 'T')[power]}{unit}".rstrip()
-
-
-def milliseconds(seconds: float) -> str:
-    return f"{seconds * 1e3:.3f}"

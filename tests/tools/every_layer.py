@@ -1,0 +1,147 @@
+"""A network with every built-in layer type and data type.
+
+Files in saved/ hold it as released versions wrote it, and never change. After adding a layer here, keep a new
+one: `python -m tests.tools.every_layer tests/tools/saved/NAME.armpy`.
+"""
+
+import math
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import armpy
+from armpy import DataLayout, DataType, Quantization, TensorInfo, tools
+from armpy.graph import layers
+
+
+def every_layer():
+    network, generator = armpy.INetwork(), np.random.default_rng(0)
+
+    def weights(*shape):
+        return generator.uniform(0.25, 1, shape)
+
+    def source(name, *shape):
+        return network.add_input_layer(TensorInfo(shape), name)
+
+    def add(descriptor, *inputs, **options):
+        outputs = network.add_layer(descriptor, *inputs, **options)
+        for tensor in outputs:
+            network.add_output_layer(tensor, tensor.name)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    image, volume, matrix = (
+        source("image", 1, 4, 4, 4),
+        source("volume", 1, 2, 2, 2, 2),
+        source("matrix", 2, 4),
+    )
+    for descriptor in (
+        layers.ChannelShuffleDescriptor(2),
+        layers.DepthToSpaceDescriptor(2, DataLayout.NCHW),
+        layers.InstanceNormalizationDescriptor(1e-3),
+        layers.LocalResponseNormalizationDescriptor(3, alpha=0.1),
+        layers.MeanDescriptor((1, 2), keep_dims=True),
+        layers.Pooling2dDescriptor("max", 2, padding=((0, 1), 1), activation="relu6"),
+        layers.ResizeDescriptor((3, 2), "nearest"),
+        layers.SpaceToDepthDescriptor(2),
+        layers.SqueezeDescriptor((0,)),
+    ):
+        add(descriptor, image)
+    for descriptor in (
+        layers.ActivationDescriptor("clamp", -math.inf, 0.5),
+        layers.ArgMinMaxDescriptor("max", dtype=DataType.INT64),
+        layers.BroadcastToDescriptor((2, 2, 4)),
+        layers.CastDescriptor(DataType.FLOAT16),
+        layers.CumulativeSumDescriptor(exclusive=True),
+        layers.ElementwiseUnaryDescriptor("abs"),
+        layers.ExpandDimsDescriptor(1),
+        layers.FakeQuantizationDescriptor(bits=4),
+        layers.L2NormalizationDescriptor(),
+        layers.LogSoftmaxDescriptor(0),
+        layers.PadDescriptor(((0, 1), (2, 0)), 1.5),
+        layers.ReduceDescriptor("sum"),
+        layers.ReshapeDescriptor((-1, 2)),
+        layers.ReverseDescriptor((1,)),
+        layers.SliceDescriptor((None, 3), (None, 0), (1, -2)),
+        layers.SoftmaxDescriptor(beta=2.0),
+        layers.SplitDescriptor(1, (1, 3)),
+        layers.TileDescriptor((1, 2)),
+        layers.TopKDescriptor(2),
+        layers.TransposeDescriptor((1, 0)),
+        layers.UnstackDescriptor(),
+    ):
+        add(descriptor, matrix)
+
+    add(
+        layers.Convolution2dDescriptor(2, "same", groups=2, activation=(0, math.inf)),
+        image,
+        weights(2, 3, 3, 2),
+    )
+    add(layers.Convolution3dDescriptor(), volume, weights(1, 2, 1, 1, 2), weights(1), backend_hint="ref")
+    add(layers.DepthwiseConvolution2dDescriptor(dilation=2), image, weights(1, 2, 2, 4))
+    add(layers.TransposeConvolution2dDescriptor(), image, weights(1, 2, 2, 4))
+    add(layers.Pooling3dDescriptor("average", 2), volume)
+    add(layers.BatchMatMulDescriptor(transpose_b=True), matrix, matrix)
+    add(layers.BatchNormalizationDescriptor(), image, *weights(4, 4))
+    add(layers.LayerNormalizationDescriptor(), matrix, weights(4), weights(4))
+    add(layers.RmsNormalizationDescriptor(), matrix, weights(4))
+    add(layers.PreluDescriptor(), matrix, weights(4))
+    add(layers.ConcatDescriptor(0), matrix, weights(1, 4), weights(0, 4))
+    add(layers.StackDescriptor(1), matrix, matrix)
+    add(layers.GatherDescriptor(axis=1), matrix, np.int64([3, 0]))
+    add(layers.GatherNdDescriptor(), matrix, [[1, 2]])
+    add(layers.ScatterNdDescriptor(), matrix, [[1]], weights(1, 4))
+    add(layers.BatchToSpaceNdDescriptor((2, 2)), add(layers.SpaceToBatchNdDescriptor((2, 2)), image))
+    positive = add(layers.ComparisonDescriptor("greater"), matrix, 0.0)
+    add(
+        layers.SelectDescriptor(),
+        add(layers.LogicalBinaryDescriptor("xor"), positive, [True] * 4),
+        matrix,
+        2.0,
+    )
+    for dtype in (DataType.FLOAT16, DataType.BFLOAT16):
+        narrow = network.add_cast_layer(layers.CastDescriptor(dtype), matrix)
+        add(layers.ElementwiseBinaryDescriptor("maximum"), narrow, weights(4))
+
+    for dtype in (DataType.QASYMMU8, DataType.QSYMMS16, DataType.QASYMMS16, DataType.QASYMMU16):
+        add(layers.DequantizeDescriptor(), add(layers.QuantizeDescriptor(dtype, Quantization(0.01)), matrix))
+    int8 = add(layers.QuantizeDescriptor(DataType.QASYMMS8, Quantization(0.01, -3), "even"), matrix)
+    per_axis = Quantization([0.1, 0.2], axis=0)
+    filters = network.add_constant_layer(
+        [[1, -2, 3, 4], [5, 6, -7, 8]], per_axis, DataType.QSYMMS8, "filters"
+    )
+    add(
+        layers.FullyConnectedDescriptor(),
+        int8,
+        filters,
+        np.int32([10, -20]),
+        quantization=Quantization(0.03, 5),
+    )
+    add(layers.ReinterpretDescriptor(DataType.QASYMMS8, Quantization(2.0)), int8)
+
+    hidden, cell, memory = (
+        network.add_state_layer(TensorInfo((2, 2)), name) for name in ("hidden", "cell", "memory")
+    )
+    lstm = add(
+        layers.LstmDescriptor(cell_clip=3.0), matrix, hidden, cell, weights(8, 4), weights(8, 2), weights(8)
+    )
+    svdf = add(layers.SvdfDescriptor(), matrix, memory, weights(1, 4), weights(1, 2))
+    for state, value in ((hidden, lstm[1]), (cell, lstm[2]), (memory, svdf[1])):
+        network.update_state(state, value)
+    detection = layers.DetectionPostProcessDescriptor(2, 2, use_regular_nms=True)
+    add(detection, source("encodings", 1, 3, 4), source("scores", 1, 3, 2), weights(3, 4))
+    return network
+
+
+def second_run(model, inputs):
+    """The second run also shows that state carries over."""
+    with armpy.load(model, ["ref"]) as loaded:
+        loaded.run(inputs)
+        return loaded.run(inputs)
+
+
+if __name__ == "__main__":
+    path, network = Path(sys.argv[1]), every_layer()
+    inputs = tools.random_inputs(tools.input_infos(network))
+    armpy.save(network, path)
+    tools.write_arrays(path.with_suffix(".npz"), inputs | second_run(network, inputs))

@@ -1,0 +1,129 @@
+import json
+import shlex
+
+import numpy as np
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+import armpy
+from armpy.cli.commands import app
+from tests.tools.networks import assert_same, classifier, npu, outputs_of
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    armpy.save(classifier(), "model.armpy")
+    Image.new("RGB", (20, 10), "white").save("white.png")
+    (tmp_path / "labels.txt").write_text("[bold]a\nb\nc\nd\n")
+    return tmp_path
+
+
+def invoke(line, exit_code=0):
+    result = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+    assert result.exit_code == exit_code, result.output
+    return result
+
+
+def as_json(line):
+    assert invoke(line).stdout.strip()
+    return json.loads(invoke(f"{line} --json").stdout)
+
+
+def test_run_prints_classes_and_writes_outputs():
+    line = "run model.armpy image=white.png -b ref --labels labels.txt --tensor pool -o out.npz"
+    expected = armpy.load(classifier(), ["ref"], extra_outputs=["pool"]).run(
+        np.ones((1, 8, 8, 3), np.float32)
+    )
+    top = as_json(line)["outputs"]["scores"]["top"]
+    assert [x["index"] for x in top] == np.argsort(-expected["scores"][0]).tolist()
+    assert {x["index"]: x["label"] for x in top} == dict(enumerate(["[bold]a", "b", "c", "d"]))
+    with np.load("out.npz") as written:
+        assert_same(dict(written), expected)
+    result = invoke(line)
+    assert "[bold]a" in result.stdout and "(pixel - 127.5) / 127.5 by default" in result.stderr
+
+
+def test_backend_options_reach_the_backend():
+    backend, seen = npu(armpy.MeanDescriptor), []
+    create, backend.default_options = (
+        backend.create_workload_factory,
+        {"threads": None, "mode": "", "units": 0},
+    )
+    backend.create_workload_factory = lambda options: seen.append(options) or create(options)
+    with armpy.register(backend):
+        for command in ("run", "explain", "profile --seconds 0", "compare"):
+            invoke(f"{command} model.armpy -b npu,ref -t 3 --option npu.mode=fast --option npu.units=2")
+            assert seen.pop() == {"threads": 3, "mode": "fast", "units": 2}
+
+
+def test_backends():
+    assert {"cl", "cpu", "ref"} <= {x["id"] for x in as_json("backends")["backends"]}
+
+
+def test_explain(folder):
+    report = as_json("explain model.armpy --input-shape image=1x8x8x3 --draw graph.dot")
+    assert report["inputs"] == {"image": {"shape": [1, 8, 8, 3], "dtype": "float32", "quantization": None}}
+    assert (folder / "graph.dot").read_text().count("on cpu") == len(report["layers"]) == 4
+
+
+def test_benchmark():
+    (result,) = as_json("benchmark model.armpy -b ref --seconds 0")["backends"]
+    assert (result["backend"], result["runs"]) == ("ref", 5)
+
+
+def test_profile(folder):
+    kernels = as_json("profile model.armpy white.png -b ref --seconds 0 --trace trace.json")["kernels"]
+    assert kernels[0]["layers"] == ["first", "relu"] and "traceEvents" in (folder / "trace.json").read_text()
+
+
+def test_compare_fails_and_says_how_to_rerun():
+    assert as_json("compare model.armpy")["passed"]
+    with armpy.register(npu(armpy.MeanDescriptor, np.negative, "pool")):
+        output = invoke("compare model.armpy -b npu --cases 'my cases'", exit_code=1).stdout
+        rerun = output.partition("rerun it alone: armpy ")[2].splitlines()[0]
+        assert "1 of 1 layers disagree" in invoke(rerun, exit_code=1).stdout
+
+
+def test_convert():
+    assert list(as_json("convert model.armpy copy.armpy")["sizes"]) == ["copy.armpy"]
+    assert_same(outputs_of("copy.armpy"), outputs_of(classifier()))
+
+
+def test_compile(folder):
+    assert len(as_json("compile model.armpy --target cortex-a53 --name net -o out")["sizes"]) == 2
+    assert "net_run(" in (folder / "out" / "net.h").read_text()
+    assert (folder / "out" / "net.o").read_bytes()[:4] == b"\x7fELF"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run absent.tflite", "No such file"),
+        ("run model.armpy absent.npy", "No such file"),
+        ("run model.armpy white.png white.png", "a file for each of its inputs"),
+        ("run model.armpy --mean 3", "need an input file"),
+        ("run model.armpy white.png --std much", "--std takes a number"),
+        ("run model.armpy white.png -o out.csv", "must end in .npz"),
+        ("run model.armpy white.png --labels absent.txt", "No such file"),
+        (
+            "explain model.armpy -b npu",
+            "no listed backend supports these layers: convolution2d layer 'first'",
+        ),
+        ("explain model.armpy -b gpu", "unknown backend 'gpu'"),
+        ("explain model.armpy -s 1x8x8x3", "takes NAME="),
+        ("explain model.armpy --option speed=1", "takes BACKEND.NAME=VALUE"),
+        ("explain model.armpy --option cpu.speed=1", "has the options"),
+        ("explain model.armpy --draw graph.gif", "must end in"),
+        ("explain model.armpy --threads 0", "positive integer"),
+        ("convert model.armpy model.onnx", "misnamed"),
+        ("convert model.armpy ./model.armpy", "the model itself"),
+        ("compile model.armpy --target abacus", "abacus"),
+    ],
+)
+def test_an_error_is_one_line(line, message):
+    with armpy.register(npu(armpy.MeanDescriptor)):
+        result = invoke(line, exit_code=1)
+    last = result.stderr.splitlines()[-1]
+    assert not result.stdout and last.startswith("error: ") and message in last

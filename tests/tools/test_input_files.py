@@ -1,0 +1,202 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+import armpy
+from armpy import DataType, Quantization, TensorInfo, tools
+
+UINT8 = TensorInfo((1, 2, 2, 3), DataType.QASYMMU8, Quantization(1 / 128, 128))
+INT8 = TensorInfo((3,), DataType.QASYMMS8, Quantization(0.5, 10))
+
+
+@pytest.fixture
+def text_file(tmp_path):
+    def write(text, name="file.txt"):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def picture_file(tmp_path):
+    def write(picture, **options):
+        picture.save(tmp_path / "picture.png", **options)
+        return tmp_path / "picture.png"
+
+    return write
+
+
+def read(path, info, **options):
+    return tools.read_inputs({"x": info}, [path], **options)["x"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5 -2 3\n4 5 6e1",
+        "1.5\n-2\n3\n4\n5\n60\n\n",
+        "\ufeff1.5,-2,3\r\n4,5,60\r\n",
+        "1.5, -2, 3,\r4, 5, 60,",
+        "Export of 3 May\n\na;b;c\n1,5;-2;3\n;;\n4;5;60",
+        '"1,5","\N{MINUS SIGN}2","3"\n"4","5","60"',
+        "# samples\n1.5\t-2\t3  # first\n4\t5\t+60",
+        "[[1.5, -2, 3],\n [4, 5, 60]]",
+        "[[ 1.5 -2.   3. ]\n [ 4.   5.  60. ]]",
+        "1.5 -2 3 4\n5 60",
+    ],
+)
+def test_reads_numbers_as_people_save_them(text_file, text):
+    assert read(text_file(text), TensorInfo((1, 2, 3))).tolist() == [[[1.5, -2, 3], [4, 5, 60]]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no line of numbers"),
+        ("1,2,3\n4,,6", "line 2: expected a number, got ''"),
+        ("1 2 3\n4 five 6", "line 2: expected a number, got 'five'"),
+        ("1,234;2;3\n4;5;6", "'1,234' may mark decimals or thousands"),
+        ("1,5;2.5;3\n4;5;6", "may mark decimals or thousands"),
+        ("1 2\n3 4\n5 6", r"6 numbers in the shape \(3, 2\)"),
+        ("1 2 3", "3 numbers"),
+        ("1 2 3 4 5 1e39", "too large for float32"),
+        ("1 2 3".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_refuses_numbers_that_are_wrong_or_doubtful(text_file, text, message):
+    with pytest.raises(armpy.ArmpyError, match=message):
+        read(text_file(text), TensorInfo((1, 2, 3)))
+
+
+def test_integers_are_exact(text_file):
+    info = TensorInfo((2,), DataType.INT64)
+    assert read(text_file(f"{2**62 + 1} -1"), info).tolist() == [2**62 + 1, -1]
+    for text in ("1 2.5", f"1 {2**70}"):
+        with pytest.raises(armpy.ArmpyError, match="is not a value of int64"):
+            read(text_file(text), info)
+
+
+def test_numbers_for_a_quantized_input_are_real_unless_said_otherwise(text_file, tmp_path):
+    notes = []
+    assert read(text_file("1 2.5 900"), INT8, note=notes.append).tolist() == [12, 15, 127]
+    assert notes == ["x: real values quantized, 1 of them out of range"]
+    assert read(text_file("1 2 120"), INT8, stored=True).tolist() == [1, 2, 120]
+    with pytest.raises(armpy.ArmpyError, match="--stored"):
+        read(text_file("1 2 120"), INT8)
+    np.save(tmp_path / "x.npy", np.int8([1, 2, 120]))
+    assert read(tmp_path / "x.npy", INT8).tolist() == [1, 2, 120]
+
+
+def test_one_npz_serves_all_inputs_by_name_or_in_order(tmp_path):
+    infos, path = {"file": TensorInfo((1, 2)), "a/b:0": TensorInfo(())}, tmp_path / "inputs.npz"
+    expected = {"file": [[1, 2]], "a/b:0": 3}
+    tools.write_arrays(path, {"a/b:0": np.array(3), "file": np.array([1.0, 2.0])})
+    assert {name: x.tolist() for name, x in tools.read_inputs(infos, [path]).items()} == expected
+    np.savez(path, [1, 2], 3)
+    assert {name: x.tolist() for name, x in tools.read_inputs(infos, [path]).items()} == expected
+    np.savez(path, other=[1, 2])
+    with pytest.raises(armpy.ArmpyError, match="no array for input 'file'"):
+        tools.read_inputs(infos, [path])
+
+
+def test_refuses_pickled_transposed_and_cut_arrays(tmp_path):
+    path, info = tmp_path / "x.npy", TensorInfo((1, 2, 2, 3))
+    for array, message in ((np.array([{}]), "not a NumPy file of numbers"), (np.zeros((3, 2, 2)), "shape")):
+        np.save(path, array)
+        with pytest.raises(armpy.ArmpyError, match=message):
+            read(path, info)
+    data = path.read_bytes()
+    for length in range(len(data)):
+        path.write_bytes(data[:length])
+        with pytest.raises(armpy.ArmpyError, match="damaged"):
+            read(path, info)
+
+
+@pytest.mark.parametrize(
+    ("picture", "pixel"),
+    [
+        (Image.new("RGB", (5, 9), (255, 102, 0)), [255, 102, 0]),
+        (Image.new("RGB", (5, 9), (255, 102, 0)).convert("P"), [255, 102, 0]),
+        (Image.new("L", (1, 1), 70), [70, 70, 70]),
+        (Image.new("I;16", (3, 3), 70 * 257), [70, 70, 70]),
+        (Image.new("RGBA", (3, 3), (10, 20, 30, 0)), [255, 255, 255]),
+    ],
+)
+def test_converts_each_kind_of_picture(picture_file, picture, pixel):
+    assert read(picture_file(picture), UINT8).tolist() == [[[pixel] * 2] * 2]
+
+
+def test_turns_a_picture_upright(picture_file):
+    upright, exif = np.arange(12, dtype=np.uint8).reshape(2, 2, 3), Image.Exif()
+    exif[0x0112] = 6  # the camera was turned a quarter
+    path = picture_file(Image.fromarray(np.rot90(upright)), exif=exif)
+    np.testing.assert_array_equal(read(path, UINT8)[0], upright)
+
+
+@pytest.mark.parametrize(
+    ("info", "normalization", "first", "note"),
+    [
+        (TensorInfo((1, 2, 5, 3)), None, [1, -0.6, -1], "5x2, (pixel - 127.5) / 127.5 by default"),
+        (TensorInfo((1, 3, 2, 5)), None, [2.2489, -1.1429, -1.8044], "(pixel - (123.675, 116.28, 103.53))"),
+        (TensorInfo((1, 2, 5)), None, [106 / 255], "grey picture"),
+        (INT8.with_shape((2, 5, 3)), None, [127, -77, -128], "stored as -128 to 127 by default"),
+        (INT8.with_shape((2, 5, 3)), tools.Normalization(std=51), [20, 12, 10], "(pixel - 0) / 51"),
+        (TensorInfo((1, 2, 5, 3)), tools.Normalization((1, 2, 3), bgr=True), [-1, 49, 252], "BGR picture"),
+    ],
+)
+def test_normalizes_and_says_how(picture_file, info, normalization, first, note):
+    array, said = tools.read_picture(
+        picture_file(Image.new("RGB", (4, 4), (255, 51, 0))), info, normalization
+    )
+    assert (array.shape, array.dtype) == (info.shape, info.dtype.dtype) and note in said
+    pixel = array[0, :, 0, 0] if info.shape[1] == 3 else array.ravel()[: len(first)]
+    np.testing.assert_allclose(pixel, first, atol=1e-4)
+
+
+def test_refuses_what_does_not_suit_a_picture(picture_file, text_file):
+    path = picture_file(Image.new("RGB", (4, 4)))
+    with pytest.raises(armpy.ArmpyError, match="not one NHWC or NCHW picture"):
+        read(path, TensorInfo((1, 640)))
+    with pytest.raises(armpy.ArmpyError, match="1 or 3 finite numbers"):
+        read(path, UINT8, normalization=tools.Normalization(std=(1, 2)))
+    with pytest.raises(armpy.ArmpyError, match="no input is a picture"):
+        read(text_file("1 2 3"), INT8, normalization=tools.Normalization(std=2))
+    with pytest.raises(armpy.ArmpyError, match="cannot read the picture"):
+        read(text_file(path.read_bytes()[:42], "cut.png"), UINT8)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("labels.txt", "cat\ntabby, cat\n747"),
+        ("labels.txt", "\ufeffcat \r\n\r\ntabby, cat\r\n747\r\n\r\n"),
+        ("labels.txt", "background\ncat\ntabby, cat\n747\n"),
+        ("labels.txt", "2  747\n0  cat\n1  tabby, cat\n"),
+        ("labels.txt", "0: cat\n1: tabby, cat\n2: 747"),
+        ("labels.csv", 'id,name\n0,cat\n1,"tabby, cat"\n2,747'),
+        ("labels.json", '["cat", "tabby, cat", "747"]'),
+        ("labels.json", '{"1": "tabby, cat", "0": "cat", "2": "747"}'),
+    ],
+)
+def test_reads_labels_as_people_save_them(text_file, name, text):
+    assert tools.read_labels(text_file(text, name), 3) == ["cat", "tabby, cat", "747"]
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("0 cat\n2 dog", ["cat", "", "dog"]),
+        ("cat\n\ndog", ["cat", "", "dog"]),
+        ("0\n1\n2", ["0", "1", "2"]),
+        ("coin\n2 euro\n1 euro", ["coin", "2 euro", "1 euro"]),
+    ],
+)
+def test_labels_keep_their_places(text_file, text, labels):
+    assert tools.read_labels(text_file(text), 3) == labels
+
+
+@pytest.mark.parametrize("text", ["cat\ndog", "name\ncat\ndog\nbird", "0 cat\n7 dog"])
+def test_refuses_labels_that_would_shift(text_file, text):
+    with pytest.raises(armpy.ArmpyError, match="the model has 3 classes"):
+        tools.read_labels(text_file(text), 3)

@@ -1,0 +1,238 @@
+import dataclasses
+import enum
+import json
+import math
+import os
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors
+import safetensors.numpy
+
+import armpy
+from armpy import DataType, TensorInfo, tools
+from armpy.backends.registry import descriptor_types
+from armpy.graph import layers
+from armpy.parsers import saved
+from tests.tools.every_layer import every_layer, second_run
+from tests.tools.networks import accumulator, assert_same, classifier, outputs_of
+
+KEPT = sorted((Path(__file__).parent / "saved").glob("*.armpy"))
+
+
+def contents(network):
+    """Everything about a network, in a form that compares by value."""
+    graph = network.graph
+    numbers = {tensor: number for number, tensor in enumerate(graph.tensors())}
+    return (
+        network.interface,
+        [(x.name, x.info, x.value.tobytes() if x.is_constant else None) for x in numbers],
+        [numbers[x] for x in graph.inputs + graph.outputs],
+        [
+            (
+                repr(x.descriptor),
+                x.descriptor,
+                x.name,
+                x.backend_hint,
+                [numbers[t] for t in x.inputs + x.outputs],
+            )
+            for x in graph.layers
+        ],
+    )
+
+
+def serialized(network):
+    return saved.serialize(network, descriptor_types())
+
+
+def edited(network, edit):
+    """The network's file after `edit(document)`, with a checksum that still matches."""
+    data = serialized(network)
+    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    document, arrays = json.loads(header["__metadata__"]["armpy"]), safetensors.numpy.load(data)
+    edit(document)
+    document["crc32"] = saved.checksum(
+        document.get("graph"), [arrays[key] for key in sorted(arrays, key=int)]
+    )
+    return safetensors.numpy.save(arrays, {"armpy": json.dumps(document)})
+
+
+def test_every_layer_saves_without_loss(tmp_path):
+    armpy.save(every_layer(), tmp_path / "network")
+    again = armpy.parse(tmp_path / "network")
+    assert contents(again) == contents(every_layer())
+    assert serialized(again) == (tmp_path / "network").read_bytes()
+    assert {x.dtype for x in again.graph.tensors()} == set(DataType)
+
+
+@pytest.mark.parametrize("path", KEPT, ids=lambda path: path.name)
+def test_kept_files_load_and_give_what_they_gave(path):
+    network = armpy.parse(path)
+    with np.load(path.with_suffix(".npz")) as arrays:
+        outputs = second_run(network, {name: arrays[name] for name in network.interface.inputs})
+        assert {*network.interface.inputs, *outputs} == set(arrays)
+        for name, output in outputs.items():
+            np.testing.assert_allclose(output.astype(float), arrays[name], rtol=1e-5, atol=1e-6, err_msg=name)
+
+
+def test_kept_files_cover_every_descriptor():
+    covered = {type(layer.descriptor).__name__ for path in KEPT for layer in armpy.parse(path).graph.layers}
+    missing = {name for name in layers.__all__ if name.endswith("Descriptor")} - covered
+    assert not missing, "add these to every_layer.py, and keep a new file as it describes"
+
+
+def test_the_file_is_safetensors(tmp_path):
+    armpy.save(classifier(), tmp_path / "network")
+    with safetensors.safe_open(tmp_path / "network", "numpy") as file:
+        assert json.loads(file.metadata()["armpy"])["version"] == 1
+        assert sorted(file.get_tensor(key).size for key in file.keys()) == [20, 30, 162]  # noqa: SIM118
+
+
+class Mode(enum.Enum):
+    FAST = object()
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuning:
+    mode: Mode
+    limit: float
+
+
+@dataclasses.dataclass(frozen=True)
+class DoubleDescriptor(armpy.Descriptor):
+    tuning: Tuning | None = None
+    blob: bytes = b""
+    extra: object = None
+
+    def infer(self, x):
+        return x
+
+
+class DoublePlugin:
+    @armpy.hookimpl
+    def armpy_layers(self):
+        return {DoubleDescriptor: lambda layer, x: x * 2}
+
+
+def doubling(descriptor):
+    network = armpy.INetwork()
+    network.add_output_layer(*network.add_layer(descriptor, network.add_input_layer(TensorInfo((2,)))))
+    return network
+
+
+def test_a_plugins_layer_saves_and_needs_the_plugin():
+    network = doubling(DoubleDescriptor(Tuning(Mode.FAST, -math.inf), b"\0\xff", TensorInfo((1, 2))))
+    with armpy.register(DoublePlugin()):
+        data = serialized(network)
+        assert contents(armpy.parse(data)) == contents(network)
+        assert_same(outputs_of(data), outputs_of(network))
+        with pytest.raises(armpy.UnsupportedError, match=r"double_0.*holds a set"):
+            serialized(doubling(DoubleDescriptor(extra={1})))
+    with pytest.raises(armpy.UnsupportedError, match="'double', which needs a plugin"):
+        armpy.parse(data)
+    with pytest.raises(armpy.UnsupportedError, match="no plugin registers DoubleDescriptor"):
+        serialized(network)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda document: document.update(version=2, graph=None), "version 2.*upgrade armpy"),
+        (lambda document: document["graph"]["layers"][0]["fields"].update(skew=1), "no field 'skew'"),
+        (
+            lambda document: document["graph"]["layers"][0]["fields"].update(stride=2),
+            "damaged.*'first' gives",
+        ),
+        (lambda document: document["graph"]["layers"].reverse(), "damaged"),
+    ],
+)
+def test_what_this_version_cannot_honour_is_refused(edit, message):
+    with pytest.raises(armpy.ArmpyError, match=message):
+        armpy.parse(edited(classifier(), edit))
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    (path := tmp_path / "network").write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(armpy.ArmpyError, match="No space left"):
+        armpy.save(classifier(), path)
+    assert path.read_bytes() == b"old" and list(tmp_path.iterdir()) == [path]
+
+
+def test_saving_keeps_a_files_permissions_and_refuses_bad_places(tmp_path):
+    (path := tmp_path / "private").touch(0o600)
+    before = path.stat().st_mode
+    armpy.save(classifier(), path)
+    assert path.stat().st_mode == before
+    for place in (tmp_path, tmp_path / "absent" / "network", path / "network"):
+        with pytest.raises(armpy.ArmpyError, match="cannot write"):
+            armpy.save(classifier(), place)
+
+
+def test_every_truncation_is_refused():
+    data = serialized(classifier())
+    for length in range(len(data)):
+        with pytest.raises(armpy.ParseError):
+            armpy.parse(data[:length])
+
+
+def test_a_changed_byte_is_refused_or_changes_nothing():
+    data, expected, generator = serialized(classifier()), contents(classifier()), random.Random(0)
+    for _ in range(2000):
+        damaged = bytearray(data)
+        damaged[generator.randrange(len(data))] = generator.randrange(256)
+        try:
+            network = armpy.parse(damaged)
+        except armpy.ArmpyError:
+            continue
+        assert contents(network) == expected
+
+
+def places(value):
+    for key in range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ():
+        yield value, key
+        yield from places(value[key])
+
+
+@pytest.mark.parametrize("build", [classifier, accumulator])
+def test_a_wrong_graph_with_a_right_checksum_runs_or_is_refused(build):
+    generator, network, refused = random.Random(0), build(), 0
+    strange = [
+        None,
+        True,
+        -1,
+        0,
+        1,
+        2,
+        3,
+        2**70,
+        0.5,
+        "",
+        "int32",
+        [],
+        [1],
+        [[]],
+        {},
+        {"float": "nan"},
+        {"os": 1},
+    ]
+
+    def mutate(document):
+        container, key = generator.choice(list(places(document["graph"])))
+        if generator.random() < 0.2:
+            del container[key]
+        else:
+            container[key] = generator.choice(strange)
+
+    for _ in range(500):
+        try:
+            with armpy.load(edited(network, mutate), ["ref"]) as loaded:
+                assert loaded.run(tools.random_inputs(loaded.inputs)).keys() == loaded.outputs.keys()
+        except armpy.ArmpyError:
+            refused += 1
+    assert 250 < refused < 500
