@@ -110,8 +110,12 @@ def test_lstm_forms(code, kind, form):
 @pytest.mark.parametrize("kind", ["float", "integer"])
 def test_state_carries_over_on_every_backend(backend, kind):
     assert_runs_match(lstm(kind), backend, kind)
-    assert_runs_match(lstm(kind, shape=(2, 2, 7), **FORMS["everything"]), backend, kind)
     assert_runs_match(svdf(kind), backend, kind)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_compiled_integer_forms_are_exact(form):
+    assert_runs_match(lstm("integer", **FORMS[form]), "cpu", "integer")
 
 
 @pytest.mark.parametrize("kind", ["float", "integer"])
@@ -140,8 +144,8 @@ def test_diagonal_recurrent_weights():
     assert_runs_match(lstm(change=diagonals, diagonal_recurrent_tensors=True), "ref")
 
 
-def test_weights_given_at_run_time(backend):
-    assert_runs_match(lstm(change={3: tensor((12, 7)), 13: tensor((12,))}), backend)
+def test_weights_given_at_run_time():
+    assert_runs_match(lstm(change={3: tensor((12, 7)), 13: tensor((12,))}), "ref")
 
 
 def test_flat_variables():

@@ -8,8 +8,8 @@ import numpy as np
 
 from armpy.backends.codegen.expression import Expr, apply, kind_of, load, product, reduce
 from armpy.backends.codegen.formulas import ACTIVATIONS, clamp, fma, sigmoid
-from armpy.backends.codegen.lowering.context import Lowering, Operand, lowers
-from armpy.backends.codegen.lowering.convolution import sums_fit_int32, values_of
+from armpy.backends.codegen.lowering.context import Lowering, Operand, lowers, values_of
+from armpy.backends.codegen.lowering.convolution import sums_fit_int32
 from armpy.backends.codegen.lowering.recurrent_integers import normalized, rescaler, shift_rounding
 from armpy.backends.codegen.program import Convolution
 from armpy.backends.codegen.view import View
