@@ -16,7 +16,7 @@ from armpy.errors import BackendError
 from armpy.graph import DataLayout, DataType, Layer
 from armpy.testing.cases import Case
 from armpy.testing.checking import DECLINED, Check
-from armpy.testing.results import LEGEND, Result, closing_table, totals
+from armpy.testing.results import Result, closing_table, totals
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -119,7 +119,7 @@ class _Scoreboard:
         for name, results in self.results.items():
             terminalreporter.section(f"armpy layer tests on {name}: {totals(results)}")
             if self.config.option.armpy_backend or self.config.get_verbosity() >= 0:
-                terminalreporter.line("\n".join([*closing_table(results), LEGEND]))
+                terminalreporter.line("\n".join(closing_table(results)))
         for name in self.idle:
             terminalreporter.line(f"FAILED: backend {name!r} ran no layer test", red=True, bold=True)
 

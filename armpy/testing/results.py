@@ -1,13 +1,13 @@
 """The outcome of each layer test, and the table that ends a run."""
 
+import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from armpy.graph import DataType
 
 _MARKS = {"passed": "", "failed": "F", "known failures": "K", "declined": "D"}
-LEGEND = "a number counts passes; F: failed, K: known failure, D: declined"
 
 
 class Result(NamedTuple):
@@ -28,11 +28,13 @@ def totals(results: Iterable[Result]) -> str:
     return ", ".join(f"{counts[outcome]} {outcome}" for outcome in _MARKS if counts[outcome])
 
 
-def closing_table(results: Iterable[Result]) -> Iterator[str]:
+def closing_table(results: Sequence[Result]) -> Iterator[str]:
     """A row for each layer and layout, and a column for each data type."""
+    accepted = {result.layer for result in results if result.outcome != "declined"}
     cells: defaultdict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
     for result in results:
-        cells[result.layer, result.layout, result.dtype][result.outcome] += 1
+        if result.layer in accepted:
+            cells[result.layer, result.layout, result.dtype][result.outcome] += 1
     dtypes = in_order(dtype for _, _, dtype in cells)
     rows = [["layer", "layout", *dtypes]]
     for layer, layout in sorted({key[:2] for key in cells}):
@@ -40,6 +42,11 @@ def closing_table(results: Iterable[Result]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         yield "  ".join(map(str.ljust, row, widths)).rstrip()
+    yield "a number counts passes; F: failed, K: known failure, D: declined"
+    if declined := sorted({result.layer for result in results} - accepted):
+        yield from textwrap.wrap(
+            f"declined in every case: {', '.join(declined)}", 110, subsequent_indent="  "
+        )
 
 
 def _cell(counts: Counter[str]) -> str:

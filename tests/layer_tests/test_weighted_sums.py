@@ -94,7 +94,7 @@ def test_other_weight_types(check, kind, weight_type):
     kind.check(check, w=weights(typed(seeded(*kind.weights), dtype), per_axis=per_axis))
 
 
-@layer_test(dtypes=[DataType.QSYMMS8, DataType.QASYMMU16], kind=KINDS)
+@layer_test(dtypes=[DataType.QSYMMS8, DataType.QASYMMS16, DataType.QASYMMU16], kind=KINDS)
 def test_other_input_types(check, kind):
     kind.check(check)
 

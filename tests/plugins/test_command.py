@@ -1,0 +1,98 @@
+"""The conformance command, as a plugin's author runs it."""
+
+import subprocess
+import sys
+
+import pytest
+
+PLUGIN = """
+import numpy as np
+import armpy
+
+class Backend(armpy.LayerwiseBackend):
+    default_options = {"level": 0}
+
+    def why_unsupported(self, layer):
+        return "no halves" if layer.output.dtype.value == "float16" else super().why_unsupported(layer)
+
+    def create_workload_factory(self, options):
+        self.level = options["level"]
+        return super().create_workload_factory(options)
+
+def reshape(layer, x):
+    if layer.output.dtype.value == "int64":
+        raise OSError("the driver crashed")
+    y = x.reshape(layer.output.shape).copy()
+    if layer.output.dtype.value == "qasymmu8" and mine.level != 3:
+        y[1, 2] ^= 2
+    return y
+
+mine = Backend("mine", {armpy.ReshapeDescriptor: reshape})
+absent = Backend("absent", {})
+absent.why_unavailable = lambda: "plug it in"
+
+@armpy.hookimpl
+def armpy_backends():
+    return [mine, absent]
+"""
+
+
+@pytest.fixture
+def conform(tmp_path, install):
+    install("mine", PLUGIN)
+
+    def conform(*arguments):
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-p",
+            "no:hypothesispytest",
+            "-rs",
+            "-k",
+            "test_reshape_keeps_the_order",
+        ]
+        command += ["--pyargs", "armpy.layer_tests.test_shape", *arguments]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        return result.returncode, " ".join((result.stdout + result.stderr).split())
+
+    return conform
+
+
+TYPES = [f"--armpy-dtype={name}" for name in ("float32", "float16", "qasymmu8", "int64")]
+
+
+def test_reports_passes_failures_and_refusals(conform):
+    status, output = conform("--armpy-backend=mine", *TYPES)
+    assert status == 1
+    assert "on mine: 1 passed, 2 failed, 1 declined" in output
+    assert "reshape - 1 1D 1F 1F" in output
+    assert "declined by mine: no halves" in output
+    assert "the driver crashed" in output
+    assert "ReshapeDescriptor(shape=(5, -1))" in output
+    assert "1 of 30 elements differ, by up to 2 steps at [1, 2]: got" in output
+
+
+def test_known_failures_are_strict(conform, tmp_path):
+    lines = ["# Ours", "test_shape.py::*[mine-int64]  # the driver", "*[mine-qasymmu8]"]
+    (tmp_path / "known.txt").write_text("\r\n".join(lines), "utf-8-sig")
+    arguments = "--armpy-backend=mine", "--armpy-known-failures=known.txt", *TYPES
+    status, output = conform(*arguments)
+    assert (status, "1 passed, 2 known failures" in output) == (0, True)
+    status, output = conform(*arguments, "--armpy-option=level=3")
+    assert (status, "XPASS(strict)" in output) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--armpy-backend=mien"], "unknown backend 'mien'"),
+        (["--armpy-backend=absent"], "plug it in"),
+        (["--armpy-backend=mine", "--armpy-dtype=float16"], "'mine' ran no layer test"),
+        (["--armpy-backend=mine", "--armpy-option=levle=3"], "the options ['level'], got ['levle']"),
+    ],
+)
+def test_a_run_that_proves_nothing_fails(conform, arguments, message):
+    status, output = conform(*arguments)
+    assert status != 0
+    assert message in output
