@@ -1,4 +1,5 @@
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -13,6 +14,11 @@ os.environ["ARMPY_CACHE_DIR"] = _cache.name
 
 def skip_outside_ci(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def require_programs(*names):
+    if missing := [name for name in names if not shutil.which(name)]:
+        skip_outside_ci(f"not installed: {', '.join(missing)}")
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ from armpy.backends.api import Backend
 from armpy.backends.registry import find_backend
 from armpy.errors import BackendError, GraphError
 from armpy.graph import INetwork, Subgraph
-from armpy.optimizer import fusion, layout
+from armpy.optimizer import fusion, layout, patterns
 from armpy.optimizer.assignment import Assigner
 from armpy.optimizer.constants import evaluate
 from armpy.optimizer.optimized import OptimizedNetwork
@@ -55,7 +55,9 @@ def optimize(
 
 def _simplified(graph: Subgraph) -> Subgraph:
     graph = _without_layout_changes(graph)
-    return rewrite(graph, fusion.fold_padding, fusion.fold_channel_scaling, fusion.fold_activation)
+    return rewrite(
+        graph, *patterns.RULES, fusion.fold_padding, fusion.fold_channel_scaling, fusion.fold_activation
+    )
 
 
 def _without_layout_changes(graph: Subgraph) -> Subgraph:

@@ -17,7 +17,9 @@ class Rewriter(GraphBuilder):
     def append(self, layer: Layer) -> tuple[Tensor, ...]:
         if not layer.name and (origin := self.visiting):
             layer = layer.replace(
-                name=origin.name, backend_hint=origin.backend_hint, absorbed=origin.absorbed
+                name=origin.name,
+                backend_hint=layer.backend_hint or origin.backend_hint,
+                absorbed=origin.absorbed,
             )
         outputs = super().append(layer)
         self.producers.update(dict.fromkeys(layer.outputs, layer))

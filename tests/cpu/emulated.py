@@ -88,4 +88,5 @@ class EmulatedBackend(CpuBackend):
         return EmulatedFactory(options["processor"])
 
 
-armpy.register(EmulatedBackend())
+def pytest_configure():
+    armpy.register(EmulatedBackend())

@@ -30,7 +30,6 @@ _LEAST_SHARED_WORK = 12_000  # vector instructions; a smaller step is over befor
 
 def compile_subgraph(subgraph: Subgraph, machine: Machine, optimize: bool = True) -> Executable:
     module, executable = generate(subgraph, machine.target, optimize)
-    module.exports.add("steps")
     return executable._replace(code=machine.compile(module))
 
 
@@ -61,6 +60,7 @@ def generate(subgraph: Subgraph, target: Target, optimize: bool = True) -> tuple
         rows.append(f"%step {{ptr @{names[text]}, {table}, i64 {kernel.task_count}, i64 {int(shared)}}}")
         operands += (number for view in kernel.operands for number in addresses.of(view))
         is_parallel |= shared
+    module.exports.add("steps")
     module.add("%step = type {ptr, ptr, i64, i64}")
     module.add(
         f"@operands = internal constant [{len(operands)} x i64] [{', '.join(f'i64 {x}' for x in operands)}]"

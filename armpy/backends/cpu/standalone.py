@@ -25,6 +25,7 @@ class Standalone(NamedTuple):
 def compile_standalone(subgraph: Subgraph, state_count: int, machine: Machine, name: str) -> Standalone:
     """Defines `name_run(inputs, outputs, arena)` and `name_reset(arena)`. The last edges are the states."""
     module, executable = generate(subgraph, machine.target)
+    module.exports.clear()
     inputs, outputs = (len(side) - state_count for side in (subgraph.inputs, subgraph.outputs))
     states = [tensor.info for tensor in subgraph.inputs[inputs:]]
     # The arena holds the temporaries, the states, their next values and the faults.

@@ -50,9 +50,7 @@ def product_tile(target: Target, dot: Dot, height: int, width: int, filters: int
 def _tiles(registers: int, dot: Dot) -> list[Tile]:
     def registers_needed(tile: Tile) -> int:
         rows = _padded_rows(tile, dot)
-        held = rows if dot.steps_per_load > 1 else 0
-        weights = tile.vectors if rows > 1 else 1
-        return rows * tile.vectors + weights + held + dot.temporaries
+        return rows * tile.vectors + dot.registers(rows, tile.vectors)
 
     shapes = [(h, w) for h in range(1, _MOST_PIXELS + 1) for w in range(1, _MOST_PIXELS // h + 1)]
     tiles = (Tile(*shape, vectors) for shape in shapes for vectors in range(1, _MOST_VECTORS + 1))

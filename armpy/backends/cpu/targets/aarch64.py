@@ -12,7 +12,11 @@ class LaneDot(Dot):
     """NEON multiplies by one lane of a register, so one load of activations serves four steps."""
 
     steps_per_load = 4
-    temporaries = 0
+
+    def registers(self, rows: int, vectors: int) -> int:
+        return (
+            rows + self.steps_per_load * vectors if rows > 1 else 8
+        )  # LLVM loads all the steps' weights early
 
 
 class WordDot(LaneDot):
@@ -31,7 +35,9 @@ class MatrixDot(Dot):
     """`smmla` multiplies two rows by two filters, eight deep, so a sum holds a 2x2 block."""
 
     rows_together = 2
-    temporaries = 5  # a step's weights take two registers for each vector
+
+    def registers(self, rows: int, vectors: int) -> int:
+        return rows // 2 + 2 * vectors + 1
 
     def accumulate(
         self, b: Builder, sums: list[list[Variable]], rows: Sequence[Pointer], weights: Grid

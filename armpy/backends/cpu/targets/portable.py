@@ -16,12 +16,15 @@ class Dot:
     A step's weights are laid out as (filters, width), and its `width` activations are broadcast.
     """
 
-    temporaries = 1  # registers that a step needs, apart from sums and weights
     steps_per_load = 1  # above 1, each row keeps a register of activations for this many steps
     rows_together = 1
 
     def __init__(self, activation: Any, weight: Any, width: int) -> None:
         self.activation, self.weight, self.width = np.dtype(activation), np.dtype(weight), width
+
+    def registers(self, rows: int, vectors: int) -> int:
+        """How many a step needs besides the sums: the weights, a broadcast and perhaps a product."""
+        return (vectors if rows > 1 else 1) + 1 + (self.weight == np.int16)
 
     def add(self, b: Builder, total: Value, activations: Value, weights: Value) -> Value:
         """`activations` has the type of `total`, with a step's elements in each lane."""

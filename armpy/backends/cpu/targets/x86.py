@@ -22,8 +22,6 @@ def _call(b: Builder, name: str, element: str, first: Value, *rest: Value) -> Va
 class WordDot(Dot):
     """Bytes are widened first, since `vpmaddubsw` saturates on weights of the full range."""
 
-    temporaries = 2
-
     def add(self, b: Builder, total: Value, activations: Value, weights: Value) -> Value:
         return total + _call(b, "pmaddw.d", "i32", activations.reinterpret("i16"), weights)
 

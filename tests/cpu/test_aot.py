@@ -1,0 +1,96 @@
+import platform
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import armpy
+from armpy import aot
+from tests.conftest import require_programs
+from tests.cpu.emulated import toolchain
+from tests.cpu.networks import accumulator
+from tests.tflite.litert import LiteRT, random_inputs
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "c" / "main.c"
+FOREIGN = ["cortex-a53", "cortex-a76"] if platform.machine() == "x86_64" else ["haswell"]
+MODELS = [
+    "float/pretrainedResnet",
+    "float/vww_96_float",
+    "int8/kws_ref_model",
+    "int8/vww_96_int8",
+    "uint8/mobilenet_v1_0.5_160_quant",
+]
+
+
+def run_in_c(network, folder, runs, processor=None):
+    """Compile, link with the example, and return the outputs of each run."""
+    prefix, emulator = toolchain(processor)[1:] if processor else ("", [])
+    require_programs(f"{prefix}gcc", *emulator[:1])
+    code, _ = aot.compile(network, folder, target=processor)
+    flags = ["-std=c11", "-Wall", "-Wextra", "-Werror", "-I", folder]
+    subprocess.run([f"{prefix}gcc", *flags, EXAMPLE, code, "-lm", "-o", folder / "run"], check=True)
+    data = b"".join(array.tobytes() for arrays in runs for array in arrays)
+    output = subprocess.run([*emulator, folder / "run"], input=data, capture_output=True, check=True).stdout
+    tensors = network.graph.outputs[: len(network.interface.outputs)]
+    record = np.dtype([(str(index), y.dtype.dtype, y.shape) for index, y in enumerate(tensors)])
+    return [[run[name] for name in record.names] for run in np.frombuffer(output, record)]
+
+
+@pytest.mark.parametrize("name", [*MODELS, "recurrent/keyword_scrambled", "uint8/traffic_model"])
+def test_the_host_object_equals_run(shared, tmp_path, name):
+    network = armpy.parse(shared / "models" / f"{name}.tflite")
+    model = armpy.load(network, ["cpu"])
+    runs = [random_inputs(model, seed) for seed in range(3)]
+    for arrays, outputs in zip(runs, run_in_c(network, tmp_path, runs), strict=True):
+        np.testing.assert_equal(outputs, list(model.run(*arrays).values()))
+
+
+@pytest.mark.parametrize("processor", FOREIGN)
+@pytest.mark.parametrize("name", MODELS)
+def test_another_processor_matches_litert(shared, tmp_path, name, processor):
+    data = (shared / "models" / f"{name}.tflite").read_bytes()
+    runs = [random_inputs(armpy.load(data, ["ref"]), seed) for seed in range(2)]
+    ours = np.array(run_in_c(armpy.parse(data), tmp_path, runs, processor), float)
+    reference, fast = (
+        np.array([LiteRT(data, exact).run(*arrays) for arrays in runs], float) for exact in (True, False)
+    )
+    if name.startswith("float"):
+        np.testing.assert_allclose(ours, reference, rtol=0, atol=1e-4 * np.ptp(reference))
+    else:
+        assert np.sqrt(np.mean((ours - reference) ** 2)) <= 2 * np.sqrt(np.mean((fast - reference) ** 2)) + 1
+
+
+def test_state_lives_in_the_arena(tmp_path):
+    outputs = run_in_c(accumulator(), tmp_path, [[np.float32([1, 2, 3])]] * 3)
+    assert [y.tolist() for (y,) in outputs] == [[1, 2, 3], [2, 4, 6], [3, 6, 9]]
+
+
+def test_names_stay_text_and_faults_are_reported(tmp_path):
+    net, hostile = armpy.INetwork(), 'é"*/ ??/\n#error\\'
+    indices = net.add_input_layer(armpy.TensorInfo((1,), armpy.DataType.INT32), hostile)
+    net.add_output_layer(
+        net.add_gather_layer(armpy.GatherDescriptor(), np.float32([5, 7]), indices, name=hostile), hostile
+    )
+    net.add_output_layer(indices)
+    np.testing.assert_equal(run_in_c(net, tmp_path, [[np.int32([1])]]), [[[7], [1]]])
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        run_in_c(net, tmp_path, [[np.int32([2])]])
+    assert repr(hostile) in failure.value.stderr.decode()
+
+
+def test_the_object_defines_only_its_two_functions(tmp_path):
+    require_programs("nm")
+    code, header = aot.compile(accumulator(), tmp_path, name="counter")
+    symbols = subprocess.check_output(["nm", "-g", "--defined-only", "-j", code], text=True)
+    assert symbols.split() == ["counter_reset", "counter_run"]
+    assert "#define COUNTER_INPUT0_SHAPE {3}" in header.read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"name": "a-b"}, "C identifier"), ({"target": "z80"}, "no 64-bit x86 or Arm processor named 'z80'")],
+)
+def test_wrong_arguments_are_named(tmp_path, options, message):
+    with pytest.raises(armpy.ArmpyError, match=message):
+        aot.compile(accumulator(), tmp_path, **options)

@@ -1,0 +1,71 @@
+import re
+
+import numpy as np
+import pytest
+
+import armpy
+from armpy import DataType, Quantization, TensorInfo
+from armpy.backends.cpu.compiler import generate
+from armpy.backends.cpu.machine import Machine
+from armpy.backends.cpu.targets import INSTRUCTION_SETS, host_targets
+from tests.cpu.networks import convolutions, random_input
+
+INSTRUCTIONS = {  # for float32 and for int8
+    "avx512-vbmi": (r"vfmadd\w+ .*zmm", r"vpdpbusd .*zmm"),
+    "avx512-vnni": (r"vfmadd\w+ .*zmm", r"vpdpbusd .*zmm"),
+    "avx512": (r"vfmadd\w+ .*zmm", r"vpmaddwd .*zmm"),
+    "avx-vnni": (r"vfmadd\w+ .*ymm", r"vpdpbusd .*ymm"),
+    "avx2": (r"vfmadd\w+ .*ymm", r"vpmaddwd .*ymm"),
+    "i8mm": (r"fmla .*\.s\[\d\]", r"smmla "),
+    "dotprod": (r"fmla .*\.s\[\d\]", r"sdot .*\.4b\[\d\]"),
+    "neon": (r"fmla .*\.s\[\d\]", r"smlal2? .*\.h\[\d\]"),
+}
+
+
+def innermost_loops(assembly):
+    """The blocks that branch back to their own label."""
+    blocks = re.split(r"^(\.LBB\w+):", assembly.replace("\t", " "), flags=re.MULTILINE)[1:]
+    ends = (
+        (block, re.search(rf"{re.escape(label)}\b", block))
+        for label, block in zip(blocks[::2], blocks[1::2], strict=True)
+    )
+    return [block[: end.start()] for block, end in ends if end]
+
+
+@pytest.mark.parametrize("shape", [(14, 14, 96, 192), (7, 7, 160, 320), (9, 5, 64, 24), (1, 1, 256, 1000)])
+@pytest.mark.parametrize("quantized", [False, True])
+@pytest.mark.parametrize("target", INSTRUCTIONS)
+def test_the_inner_loop_uses_the_intended_instruction_and_spills_nothing(target, quantized, shape):
+    (height, width, channels, filters), net = shape, armpy.INetwork()
+    dtype, quantization = (DataType.QASYMMS8, Quantization(0.5)) if quantized else (DataType.FLOAT32, None)
+    x = net.add_input_layer(TensorInfo((1, height, width, channels), dtype, quantization))
+    weights = net.add_constant_layer(np.ones((filters, 1, 1, channels)), quantization, dtype)
+    net.add_output_layer(
+        net.add_convolution2d_layer(armpy.Convolution2dDescriptor(), x, weights, quantization=quantization)
+    )
+    machine = Machine(target, f"{INSTRUCTION_SETS[target].architecture}-unknown-linux-gnu")
+    assembly = machine.compile(generate(net.graph, machine.target)[0], assembly=True)
+    instruction = INSTRUCTIONS[target][quantized]
+    (loop,) = (loop for loop in innermost_loops(assembly) if re.search(instruction, loop))
+    assert len(re.findall(instruction, loop)) >= 6
+    assert not re.search(r"%rsp\).*%[xyz]mm|%[xyz]mm.*%rsp\)|\b[qd]\d+, \[sp", loop), loop
+
+
+def test_a_target_that_the_host_lacks_is_an_error():
+    lacking = next(name for name in INSTRUCTION_SETS if name not in host_targets())
+    with pytest.raises(armpy.BackendError, match=f"this processor cannot run the cpu target '{lacking}'"):
+        armpy.load(convolutions(), options={"cpu": {"target": lacking}})
+
+
+def test_the_variable_chooses_the_target(monkeypatch):
+    monkeypatch.setenv("ARMPY_CPU_TARGET", "z80")
+    with pytest.raises(armpy.BackendError, match="no cpu target 'z80'"):
+        armpy.load(convolutions())
+
+
+@pytest.mark.parametrize("target", host_targets())
+def test_quantized_results_do_not_depend_on_the_target(target):
+    network = convolutions(DataType.QASYMMS8, size=9, channels=12)
+    best, other = (armpy.load(network, ["cpu"], options={"cpu": {"target": name}}) for name in (None, target))
+    x = random_input(best)
+    np.testing.assert_allclose(other.run(x)["y"].astype(int), best.run(x)["y"], rtol=0, atol=1)

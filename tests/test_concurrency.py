@@ -1,0 +1,143 @@
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import armpy
+from tests.cpu.networks import accumulator, convolutions, random_input
+
+PRELUDE = """
+import os, threading, time
+import numpy as np
+import armpy
+from tests.cpu.networks import *
+model = armpy.load(convolutions(), ["cpu"], threads=3)
+x = random_input(model)
+expected = model.run(x)["y"]
+def keep_running():
+    while True:
+        model.run(x)
+"""
+
+
+def python(script, **options):
+    return subprocess.Popen([sys.executable, "-c", PRELUDE + textwrap.dedent(script)], text=True, **options)
+
+
+@pytest.mark.parametrize("dtype", [armpy.DataType.FLOAT32, armpy.DataType.QASYMMS8])
+@pytest.mark.parametrize("threads", [2, 3, 7])
+def test_any_number_of_threads_gives_the_same_bits(dtype, threads):
+    alone, shared = (armpy.load(convolutions(dtype, 56), ["cpu"], threads=count) for count in (1, threads))
+    for seed in range(10):
+        x = random_input(alone, seed)
+        np.testing.assert_array_equal(shared.run(x)["y"], alone.run(x)["y"])
+
+
+def test_many_threads_may_call_one_network(backend):
+    model = armpy.load(convolutions(size=40), [backend], threads=2)
+    inputs = [random_input(model, seed) for seed in range(6)]
+    expected = [model.run(x)["y"] for x in inputs]
+    with ThreadPoolExecutor(6) as pool:
+        for index, result in enumerate(pool.map(model.run, inputs * 8)):
+            np.testing.assert_array_equal(result["y"], expected[index % 6])
+
+
+def test_stateless_runs_overlap():
+    both_inside = threading.Barrier(2, timeout=30)
+    backend = armpy.LayerwiseBackend(
+        "meeting", {armpy.ActivationDescriptor: lambda _, x: x + 0 * both_inside.wait()}
+    )
+    backend.reentrant = True
+    net = armpy.INetwork()
+    x = net.add_input_layer(armpy.TensorInfo((2,)))
+    net.add_output_layer(net.add_activation_layer(armpy.ActivationDescriptor("relu"), x), "y")
+    with armpy.register(backend), ThreadPoolExecutor(2) as pool:
+        results = pool.map(armpy.load(net, ["meeting"]).run, np.eye(2, dtype=np.float32))
+        assert [result["y"].tolist() for result in results] == [[1, 0], [0, 1]]
+
+
+def test_stateful_runs_take_turns():
+    model = armpy.load(accumulator())
+    with ThreadPoolExecutor(4) as pool:
+        totals = sorted(result["y"][0] for result in pool.map(model.run, np.ones((400, 3), np.float32)))
+    assert totals == list(range(1, 401))
+
+
+def test_closing_waits_for_runs_and_refuses_later_ones(backend):
+    model = armpy.load(convolutions(), [backend], threads=2)
+    x, started = random_input(model), threading.Semaphore(0)
+    expected = model.run(x)["y"]
+
+    def run_until_closed():
+        with pytest.raises(armpy.RunError, match="closed"):
+            while True:
+                np.testing.assert_array_equal(model.run(x)["y"], expected)
+                started.release()
+
+    with ThreadPoolExecutor(3) as pool:
+        runs = [pool.submit(run_until_closed) for _ in range(3)]
+        for _ in range(5):
+            assert started.acquire(timeout=60)
+        model.close()
+        for run in runs:
+            run.result()
+    model.close()
+    for call in (model.reset_state, lambda: model.profile(x)):
+        with pytest.raises(armpy.RunError, match="closed"):
+            call()
+
+
+def test_idle_workers_sleep():
+    model = armpy.load(convolutions(size=56), ["cpu"], threads=2)
+    model.run(random_input(model))
+    pool, deadline = model._executions[0].workloads[0]._pool, time.monotonic() + 60
+    while not pool.sleepers and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert len(pool.sleepers) == 1
+
+
+def test_a_forked_child_runs_old_and_new_networks():
+    script = """
+    threading.Thread(target=keep_running, daemon=True).start()
+    for _ in range(5):
+        time.sleep(0.01)
+        if not (child := os.fork()):
+            again = armpy.load(convolutions(), ["cpu"], threads=2)
+            os._exit(any((network.run(x)["y"] != expected).any() for network in (model, again)))
+        assert os.waitpid(child, 0)[1] == 0
+    """
+    assert python(script).wait(120) == 0
+
+
+def test_the_interpreter_may_exit_during_runs():
+    script = """
+    for _ in range(3):
+        threading.Thread(target=keep_running, daemon=True).start()
+    time.sleep(0.05)
+    """
+    process = python(script, stderr=subprocess.PIPE)
+    assert (process.communicate(timeout=120)[1], process.returncode) == ("", 0)
+
+
+def test_a_network_survives_interrupts():
+    script = """
+    import signal
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for _ in range(20):
+        try:
+            print(flush=True)
+            keep_running()
+        except KeyboardInterrupt:
+            assert (model.run(x)["y"] == expected).all()
+    """
+    with python(script, stdout=subprocess.PIPE) as process:
+        for _ in process.stdout:
+            time.sleep(0.003)
+            process.send_signal(signal.SIGINT)
+    assert process.returncode == 0
