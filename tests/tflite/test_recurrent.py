@@ -5,7 +5,7 @@ import pytest
 
 import armpy
 from tests.tflite.litert import LiteRT, assert_close, random_inputs
-from tests.tflite.writer import constant, op, tensor, write
+from tests.tflite.writer import constant, op, pack, tensor, unpack, write
 
 SEQUENCE = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 FORMS = {
@@ -199,12 +199,37 @@ def test_lstm_refusals(arguments, message):
         armpy.load(lstm(**arguments), ["ref"])
 
 
-@pytest.mark.parametrize("name", ["trained_lstm", "keras_lstm_mnist_ptq", "keyword_scrambled"])
+trained_models = pytest.mark.parametrize(
+    "name", ["trained_lstm", "keras_lstm_mnist_ptq", "keyword_scrambled"]
+)
+
+
+@trained_models
 def test_trained_models(shared, backend, name):
     data = (shared / "models" / "recurrent" / f"{name}.tflite").read_bytes()
     litert = LiteRT(data)
     with armpy.load(data, [backend], threads=1) as model:
         for run in range(40):
             inputs = random_inputs(model, run)
-            (actual,), (expected,) = model.run(*inputs).values(), litert.run(*inputs)
-            np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4 if actual.dtype.kind == "f" else 1)
+            assert_close(*model.run(*inputs).values(), *litert.run(*inputs), steps=1, tolerance=1e-4)
+
+
+@trained_models
+def test_trained_recurrent_operators_on_the_reference_inputs(shared, backend, name):
+    """Scrambled weights give a constant answer, which would hide a mistake."""
+    file = unpack((shared / "models" / "recurrent" / f"{name}.tflite").read_bytes())
+    graph = file.subgraphs[0]
+    steps = [step for step in graph.operators if any(graph.tensors[at].isVariable for at in step.inputs)]
+    inputs, outputs = [step.inputs[0] for step in steps], [step.outputs[0] for step in steps]
+    graph.outputs = inputs + outputs
+    whole, litert = armpy.load(pack(file), ["ref"]), LiteRT(pack(file))
+    for step in steps:  # each reads a copy, so that none depends on another
+        graph.tensors.append(graph.tensors[step.inputs[0]])
+        step.inputs = [len(graph.tensors) - 1, *step.inputs[1:]]
+    graph.operators, graph.inputs, graph.outputs = steps, [step.inputs[0] for step in steps], outputs
+    with armpy.load(pack(file), [backend], threads=1) as model:
+        for run in range(40):
+            seen = litert.run(*random_inputs(whole, run))
+            results = model.run(*seen[: len(steps)]).values()
+            for actual, expected in zip(results, seen[len(steps) :], strict=True):
+                assert_close(actual, expected)
