@@ -40,7 +40,9 @@ class Operand(NamedTuple):
 
     def real(self, offset: Expr | None = None) -> Expr:
         """The real value, as float32. Per-axis quantization needs the tensor's own shape."""
-        return self.centred(offset).to("float32") * scales_of(self.info)
+        may_wrap = self.view.dtype.itemsize == 4 and self.info.zero_point
+        centred = self.stored(offset).to("int64") - self.info.zero_point if may_wrap else self.centred(offset)
+        return centred.to("float32") * scales_of(self.info)
 
     def number(self) -> Expr:
         """What arithmetic sees: the real value if quantized, and otherwise the stored one."""

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from armpy.backends.codegen.expression import Expr, apply, kind_of, load, reduce
+from armpy.backends.codegen.expression import Expr, apply, kind_of, load, reduce, reduction_start
 from armpy.backends.codegen.formulas import equal, select
 from armpy.backends.codegen.lowering.context import Lowering, Operand, lowers
 from armpy.backends.codegen.lowering.movement import table_along
@@ -43,6 +43,7 @@ def reduce_(program: Lowering, y: Operand, x: Operand) -> None:
         return program.store(y.view, extreme(operation, x), axes, x.shape)
     else:
         result = reduce(operation, x.number())
+        result = result if count else reduction_start(result)  # which is beyond the terms' limit
     program.store_number(y, result, axes, x.shape)
 
 
