@@ -401,7 +401,10 @@ def drop_idle_masks(graph: Rewriter, layer: Layer) -> Tensor | None:
             for x, always in zip(layer.inputs[1:], (condition.all(), not condition.any()), strict=True)
             if always
         ]
-    return next((x for x in kept if x.info == layer.output.info), None)
+    x = next((x for x in kept if x.info == layer.output.info), None)
+    if x in graph.uses:
+        graph.uses[x] -= 1  # so that the layer before can merge with the one after
+    return x
 
 
 RULES: tuple[Rule, ...] = (

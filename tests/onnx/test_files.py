@@ -1,0 +1,149 @@
+"""Whole files: shapes, functions, branches, external data and the adapter."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+import armpy
+from armpy import onnx_backend
+from tests.onnx.writer import check, model, normal, types
+
+SYMBOLIC = model("(float[batch,length] a, float[batch,1] b) => (float[] y) { y = Add(a, b) }")
+
+
+def parse(source, **options):
+    return armpy.parse(source.SerializeToString(), **options)
+
+
+def test_one_shape_binds_the_symbols_of_other_inputs():
+    check(SYMBOLIC, input_shapes={"a": (2, 3)})
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        (None, r"'a' is \['batch', 'length'\], 'b' is \['batch', 1\]"),
+        ({"b": (2, 1)}, r"'a' is \[2, 'length'\]$"),
+        ({"a": (2, 3), "b": (2, 3)}, "does not admit"),
+        ({"a": (2,)}, "does not admit"),
+        ({"c": (2,)}, r"inputs \['a', 'b'\]"),
+    ],
+)
+def test_wrong_input_shapes(shapes, message):
+    with pytest.raises(armpy.ArmpyError, match=message):
+        parse(SYMBOLIC, input_shapes=shapes)
+
+
+def test_shape_arithmetic_and_branches_on_it_fold():
+    text = """(float[n,6] x) => (float[] y) {
+        s = Shape(x) n = Gather(s, zero) many = Greater(n, one)
+        y = If(many) <
+            then_branch = a () => (float[] r) { h = Div(s, halves) t = Concat<axis=0>(h, rest) r = Reshape(x, t) },
+            else_branch = b () => (float[] r) { r = Neg(x) }>
+    }"""
+    source = model(text, zero=0, one=1, halves=[1, 2], rest=[-1])
+    for rows, expected in ((4, "reshape"), (1, "elementwise_unary")):
+        assert types(source, input_shapes={"x": (rows, 6)}) == [expected]
+        check(source, input_shapes={"x": (rows, 6)})
+
+
+def test_a_shape_that_depends_on_data_is_refused():
+    with pytest.raises(
+        armpy.UnsupportedError, match="Reshape node 'y': its input 'shape' must be a constant"
+    ):
+        parse(model("(float[6] x, int64[2] s) => (float[] y) { y = Reshape(x, s) }"))
+
+
+def test_all_unsupported_operators_are_named_at_once():
+    text = "(float[2,2] x) => (float[] y) { a = Det(x) b = local.Mystery(a) y = NonZero(b) }"
+    with pytest.raises(armpy.UnsupportedError, match=r"Det, NonZero, local\.Mystery$"):
+        parse(model(text))
+
+
+def function(name, body, signature="(x) => (y)"):
+    return f'<domain: "local", opset_import: ["" : 21, "local" : 1]> {name} {signature} {{ {body} }}\n'
+
+
+def test_local_functions_are_inlined():
+    text = "(float[2,20] x) => (float[] y) { y = local.Outer(x, w) }"
+    text += function("Outer", "p = MatMul(x, w) y = local.Inner<a=0.5>(p)", "(x, w) => (y)")
+    text += function("Inner", "y = LeakyRelu<alpha: float = @a>(x)", "<a> (x) => (y)")
+    check(model(text, w=normal(20, 30)))
+
+
+@pytest.mark.parametrize("last", ["y = Neg(x)", "y = local.F0(x)"], ids=["exponential", "circular"])
+def test_functions_cannot_expand_without_bound(last):
+    text = "(float[2] x) => (float[] y) { y = local.F0(x) }" + function("F40", last)
+    text += "".join(function(f"F{i}", f"t = local.F{i + 1}(x) y = local.F{i + 1}(t)") for i in range(40))
+    with pytest.raises(armpy.ParseError, match=r"expand to more|cycle"):
+        parse(model(text))
+
+
+def test_files_as_editors_leave_them():
+    """Nodes out of order, weights listed as inputs, and outputs that are inputs, constants or each other."""
+    text = """(float[3] x, float[3] w) => (float[] y, float[] z, float[3] x, float[] c) {
+        z = Identity(y) y = Mul(t, w) t = Neg(x) c = Abs(w)
+    }"""
+    check(model(text, w=normal(3)))
+
+
+def test_a_cycle_is_refused():
+    with pytest.raises(armpy.ParseError, match="cycle"):
+        parse(model("(float[3] x) => (float[] y) { y = Add(x, t) t = Neg(y) }"))
+
+
+def test_values_keep_their_names():
+    source = model(
+        "(float[2,3] x) => (float[] y) { t = Gemm<alpha=2.0>(x, w) y = Relu(t) }", w=np.eye(3, dtype="f")
+    )
+    x = normal(2, 3)
+    outputs = armpy.load(source.SerializeToString(), ["ref"], extra_outputs=["t"]).run(x)
+    np.testing.assert_array_equal(outputs["t"], 2 * x)
+
+
+@pytest.fixture
+def external(tmp_path):
+    """A model whose weights lie beside it, and a file of the same weights outside its folder."""
+    source = model("(float[4] x) => (float[] y) { y = Add(x, w) }", w=np.arange(4, dtype="f"))
+    (tmp_path / "model").mkdir()
+    path = tmp_path / "model" / "model.onnx"
+    onnx.save(source, path, save_as_external_data=True, location="weights", size_threshold=0)
+    (tmp_path / "secret").write_bytes(path.with_name("weights").read_bytes())
+    path.with_name("link").symlink_to(tmp_path / "secret")
+    return path
+
+
+def test_external_data(external):
+    assert armpy.load(external, ["ref"]).run(np.ones(4, "f"))["y"].tolist() == [1, 2, 3, 4]
+    with pytest.raises(armpy.ParseError, match="by its path"):
+        armpy.parse(external.read_bytes())
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        *(("location", where) for where in ("../secret", "{root}/secret", "link", "missing")),
+        *(("length", size) for size in ("12", "-1", str(2**40), "many")),
+    ],
+)
+def test_external_data_stays_inside_its_folder_and_file(external, tmp_path, key, value):
+    source = onnx.load(external, load_external_data=False)
+    (entry,) = (entry for entry in source.graph.initializer[0].external_data if entry.key == key)
+    entry.value = value.format(root=tmp_path)
+    external.write_bytes(source.SerializeToString())
+    with pytest.raises(armpy.ParseError, match="tensor 'w'"):
+        armpy.parse(external)
+
+
+def test_the_adapter_reloads_for_new_shapes_and_bound_values():
+    prepared = onnx_backend.prepare(model("(float[n] x, int64[2] s) => (float[] y) { y = Reshape(x, s) }"))
+    for shape in ((2, 3), (3, 2), (1, 4)):
+        x = normal(*shape)
+        np.testing.assert_array_equal(prepared.run([x.ravel(), np.array(shape)]).y, x)
+
+
+def test_the_adapter_runs_a_node():
+    x = normal(3)
+    (y,) = onnx_backend.run_node(helper.make_node("Mul", ["x", "x"], ["y"]), [x, x], backends=["ref"])
+    np.testing.assert_array_equal(y, x * x)

@@ -1,0 +1,111 @@
+import numpy as np
+import onnx
+import pytest
+from onnxruntime import quantization
+from onnxruntime.quantization import QuantFormat, QuantType
+
+import armpy
+from tests.onnx.writer import RANDOM, check, layers, model, normal
+
+NETWORK = """(float[2,3,12,12] x) => (float[2,5] y) {
+    a = Conv<pads=[1,1,1,1]>(x, w, b) r = Relu(a) p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(r)
+    d = Conv<group=8, pads=[1,1,1,1]>(p, depthwise) s = Add(d, p) g = Sigmoid(s) m = Mul(s, g)
+    c = Concat<axis=1>(m, p) t = GlobalAveragePool(c) f = Reshape(t, rows)
+    h = Gemm<transB=1>(f, dense, bias) y = MatMul(h, last)
+}"""
+WEIGHTS = {
+    "w": normal(8, 3, 3, 3) / 4, "b": normal(8), "depthwise": normal(8, 1, 3, 3) / 3,
+    "dense": normal(7, 16), "bias": normal(7), "last": normal(7, 5), "rows": [2, 16],
+}  # fmt: skip
+
+
+class Samples(quantization.CalibrationDataReader):
+    def __init__(self):
+        self.feeds = ({"x": normal(2, 3, 12, 12)} for _ in range(4))
+
+    def get_next(self):
+        return next(self.feeds, None)
+
+
+@pytest.mark.parametrize(
+    ("form", "activations", "per_channel"),
+    [
+        (QuantFormat.QDQ, QuantType.QInt8, True),
+        (QuantFormat.QDQ, QuantType.QUInt8, False),
+        (QuantFormat.QOperator, QuantType.QUInt8, True),
+    ],
+)
+def test_static_quantization_leaves_nothing_in_float(form, activations, per_channel, backend, tmp_path):
+    path = tmp_path / "model.onnx"
+    options = {"quant_format": form, "activation_type": activations, "per_channel": per_channel}
+    quantization.quantize_static(model(NETWORK, **WEIGHTS), path, Samples(), **options)
+    *interior, last = layers(path, backend)
+    assert all(layer.output.dtype.is_quantized for layer in interior)
+    check(onnx.load(path), backend, tolerance=1.01 * last.inputs[0].info.scale)
+
+
+def test_dynamic_quantization_runs_on_integer_products(backend, tmp_path):
+    path = tmp_path / "model.onnx"
+    quantization.quantize_dynamic(model(NETWORK, **WEIGHTS), path, weight_type=QuantType.QUInt8)
+    assert sum(getattr(layer.descriptor, "raw_sums", False) for layer in layers(path, backend)) == 4
+    check(onnx.load(path), backend, {"x": np.random.default_rng(1).normal(size=(2, 3, 12, 12)).astype("f")})
+
+
+@pytest.mark.parametrize("zero", [0, 3])
+def test_ties_round_to_even_before_the_zero_point_is_added(zero, backend):
+    text = """(float[1,1,1,8] x, uint8[1,1,1,8] q) => (uint8[] direct, uint8[] product, uint8[] sum) {
+        direct = QuantizeLinear(x, two, zero)
+        product = QLinearConv(q, one, none, w, one, none, two, zero)
+        real = DequantizeLinear(q, one, none) twice = Add(real, real) sum = QuantizeLinear(twice, four, zero)
+    }"""
+    scales = {"one": np.float32(1), "two": np.float32(2), "four": np.float32(4)}
+    source = model(text, zero=np.uint8(zero), none=np.uint8(0), w=np.ones((1, 1, 1, 1), "u1"), **scales)
+    x = np.arange(8).reshape(1, 1, 1, 8)
+    for y in armpy.load(source.SerializeToString(), [backend]).run(x.astype("f"), x.astype("u1")).values():
+        assert (y.ravel() - zero).tolist() == [0, 0, 1, 2, 2, 2, 3, 4]
+
+
+def test_training_style_qdq_collapses(backend):
+    """Float weights behind a Q and a DQ, a float bias, and a Relu before the output's Q."""
+    text = """(int8[1,4,9] x) => (int8[] y) {
+        r = DequantizeLinear(x, s, z) q = QuantizeLinear<axis=0>(w, ws, wz) v = DequantizeLinear<axis=0>(q, ws, wz)
+        c = Conv(r, v, b) a = Relu(c) y = QuantizeLinear(a, s, z)
+    }"""
+    weights = {
+        "w": normal(3, 4, 2) / 4,
+        "b": normal(3),
+        "ws": np.float32([3, 4, 5]) / 999,
+        "wz": np.int8([0] * 3),
+    }
+    source = model(text, s=np.float32(0.05), z=np.int8(-7), **weights)
+    assert all(layer.output.dtype.is_quantized for layer in layers(source, backend))
+    check(source, backend, tolerance=1)
+
+
+def test_a_bias_finer_than_the_products_is_kept():
+    text = """(int8[4,1] x) => (int8[] y) {
+        r = DequantizeLinear(x, one) v = DequantizeLinear(w, one) g = Gemm(r, v, b) y = QuantizeLinear(g, s, z)
+    }"""
+    source = model(
+        text, one=np.float32(1), w=np.int8([[1]]), b=np.float32([0.4]), s=np.float32(0.1), z=np.int8(0)
+    )
+    check(source, inputs={"x": np.int8([[0], [1], [-2], [3]])})
+
+
+def test_a_zero_point_for_each_channel_is_honoured(backend):
+    text = """(uint8[3,6] x, uint8 zero) => (int32[] sums, float[] real) {
+        sums = MatMulInteger(x, w, zero, zeros) real = DequantizeLinear(x, scales, each)
+    }"""
+    stored = RANDOM.integers(0, 256, (7, 6), np.uint8)
+    check(model(text, w=stored[:6], zeros=stored[6], each=stored[6], scales=abs(normal(6))), backend)
+
+
+def test_four_bit_weights_in_blocks():
+    text = """(float[2,4] x) => (float[] y) <int4[4,2] w = {0}> {
+        v = DequantizeLinear<axis=0, block_size=2>(w, s) y = MatMul(x, v)
+    }"""
+    source = model(text, s=abs(normal(2, 2)))
+    source.graph.initializer[0].CopyFrom(
+        onnx.helper.make_tensor("w", onnx.TensorProto.INT4, (4, 2), range(-4, 4))
+    )
+    check(source)
