@@ -126,7 +126,7 @@ def slice_of(s, code, x):
 
 @moves("STRIDED_SLICE", ranks=(1, 4))
 def strided_slice(s, code, x):
-    """LiteRT reads out of bounds for an ellipsis of no axes, and for `offset` with masks or backward steps."""
+    """LiteRT misreads an ellipsis of no axes, and `offset` with masks or backward steps."""
     if s.randint(0, 4) == 4:
         begin = [s.randint(0, size - 1) for size in x.shape]
         lengths = [s.randint(1, size - start) for size, start in zip(x.shape, begin, strict=True)]

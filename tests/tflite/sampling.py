@@ -102,6 +102,11 @@ class Sampler:
         """An operator whose output has a quantization of its own."""
         return writer.op(code, x, *others, quantization=self.quantization(x.dtype, reach), **options)
 
+    def apply(self, code, x):
+        """The outputs of a random operator on `x`."""
+        made = MAKERS[code].make(self, code, x)
+        return made if isinstance(made, list) else [made]
+
     def run(self, outputs):
         """LiteRT's results. The outputs learn their shapes, so the file then declares them."""
         results = LiteRT(self.write(outputs), self.reference).run(*self.feeds.values())

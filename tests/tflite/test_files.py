@@ -1,7 +1,6 @@
 """Files as they really are: names, signatures, storage formats, resizing, and what is refused."""
 
 import io
-import itertools
 import struct
 import zipfile
 
@@ -13,7 +12,7 @@ from flatbuffers import flexbuffers
 import armpy
 from armpy.errors import GraphError, ParseError, UnsupportedError
 from tests.tflite.litert import LiteRT, assert_close, assert_matches, random_array, random_inputs
-from tests.tflite.writer import Tensor, build, constant, op, op_into, pack, tensor, write
+from tests.tflite.writer import Tensor, build, constant, op, op_into, pack, sparse, tensor, write
 
 STRIDES = {"stride_h": 1, "stride_w": 1}
 
@@ -123,25 +122,6 @@ def test_dynamic_range_weights_of_the_other_operators():
     ]
     inputs = [random_array(np.random.default_rng(1), x.shape, "float32"), np.int32([5, 0, 2, 2])]
     assert_matches(write(*outputs), inputs=inputs, tolerance=0.01)
-
-
-def sparse(dense, order, block_map, blocks, compressed):
-    """A constant whose axes, in traversal order, are compressed or dense."""
-    cut = dict(zip(block_map, blocks, strict=True))
-    pairs = [(size // cut.get(axis, 1), cut.get(axis, 1)) for axis, size in enumerate(dense.shape)]
-    split = dense.reshape(list(itertools.chain(*pairs)))
-    axes = [*range(0, split.ndim, 2), *(2 * axis + 1 for axis in block_map)]
-    split = split.transpose(axes + [axis for axis in range(split.ndim) if axis not in axes])
-    rows, metadata = [split.reshape(split.shape[: len(axes)]).transpose(order)], []
-    for is_compressed in compressed:
-        kept = [[i for i, part in enumerate(row) if part.any() or not is_compressed] for row in rows]
-        segments = schema.Int32VectorT(np.cumsum([0, *map(len, kept)]).tolist())
-        positions = schema.Uint8VectorT(list(itertools.chain(*kept)))
-        fields = (1, 0, 1, segments, 3, positions) if is_compressed else (0, len(rows[0]))
-        metadata.append(schema.DimensionMetadataT(*fields))
-        rows = [row[i] for row, chosen in zip(rows, kept, strict=True) for i in chosen]
-    fields = {"sparsity": schema.SparsityParametersT(order, block_map, metadata)}
-    return Tensor(dense.shape, dense.dtype.name, data=np.array(rows).tobytes(), fields=fields)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from PIL import Image
 
 import armpy
@@ -59,21 +60,40 @@ def picture(shared, name, shape, dtype):
     return pixels if dtype == np.uint8 else (pixels ^ 128).view(np.int8)
 
 
-def repaired(data):
-    """A copy in which the scales of a vector run along its only axis, which LiteRT insists on."""
-    model = unpack(data)
+def with_scales_on_the_only_axis(model):
     for tensor in model.subgraphs[0].tensors:
         if tensor.quantization and len(tensor.shape) == 1:
             tensor.quantization.quantizedDimension = 0
-    return pack(model)
+
+
+def with_builtin_transpose_convolution(model):
+    """LiteRT's default kernels run the original, but end 1.8e-4 from its reference ones on the cat."""
+    (graph,) = model.subgraphs
+    (operator,) = (item for item in graph.operators if item.customOptions is not None)
+    (x, weights, bias), (y,) = operator.inputs, operator.outputs
+    graph.tensors.append(schema.TensorT([4], schema.TensorType.INT32, len(model.buffers)))
+    model.buffers.append(schema.BufferT(graph.tensors[y].shape.view("uint8")))
+    code = schema.BuiltinOperator.TRANSPOSE_CONV
+    model.operatorCodes[operator.opcodeIndex] = schema.OperatorCodeT(code, version=3, builtinCode=code)
+    operator.inputs = [len(graph.tensors) - 1, weights, x, bias]
+    operator.builtinOptionsType = schema.BuiltinOptions.TransposeConvOptions
+    operator.builtinOptions = schema.TransposeConvOptionsT(schema.Padding.SAME, 2, 2)
+
+
+REPAIRS = {  # for LiteRT's reference kernels only: we read the originals
+    "unusual/person_detect": with_scales_on_the_only_axis,
+    "float/selfie_segmentation": with_builtin_transpose_convolution,
+}
 
 
 @functools.cache
 def judged(shared, name):
     """A run of inputs, and each output over that run from LiteRT's reference kernels and its fast ones."""
     data = (shared / f"models/{name}.tflite").read_bytes()
-    data = repaired(data) if name == "unusual/person_detect" else data
-    reference = LiteRT(data, reference=b"Convolution2DTransposeBias" not in data)
+    if name in REPAIRS:
+        REPAIRS[name](model := unpack(data))
+        data = pack(model)
+    reference = LiteRT(data)
     details, rng = reference.interpreter.get_input_details(), np.random.default_rng(0)
 
     def sample(photograph, shape, dtype):

@@ -22,11 +22,6 @@ QUICK_RUN = {"ref": 100, "cpu": 30, "cl": 4}  # by what a compilation costs
 KINDS = [(code, dtype) for code, maker in sorted(MAKERS.items()) for dtype in maker.dtypes]
 
 
-def add_operator(sampler, code, x):
-    made = MAKERS[code].make(sampler, code, x)
-    return made if isinstance(made, list) else [made]
-
-
 def results_of(sampler, outputs, backend):
     """Pairs of ours and LiteRT's."""
     expected = sampler.run(outputs)
@@ -42,7 +37,7 @@ def own_steps(code, dtype, backend):
 def check_operator(source, code, dtype, backend):
     sampler = Sampler(source)
     x = sampler.input(sampler.shape(sampler.choice(MAKERS[code].ranks)), dtype)
-    for actual, expected in results_of(sampler, add_operator(sampler, code, x), backend):
+    for actual, expected in results_of(sampler, sampler.apply(code, x), backend):
         assert_close(actual, expected, own_steps(code, dtype, backend))
 
 
@@ -60,7 +55,7 @@ def check_graph(source, backend):
         fusable = [code for code in chainable if code.endswith(("_2D", "ADD", "PAD", "RELU6", "CONNECTED"))]
         code = sampler.choice(fusable if fusable and sampler.flag() else chainable)
         note(f"{code} of {x.shape} {x.dtype} {x.quantization}")
-        outputs = add_operator(sampler, code, x)
+        outputs = sampler.apply(code, x)
         sampler.run(outputs)
         inherited = MAKERS[code].gain * max(errors.get(y, errors[x]) for y in outputs[0].source.inputs)
         for y in outputs:

@@ -5,6 +5,7 @@ y = op("LEAKY_RELU", x, quantization=(0.25, 0), alpha=0.1)
 data = write(y)
 """
 
+import itertools
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -58,6 +59,25 @@ def constant(values, dtype=None, quantization=None, name=None, **fields):
     if dtype is None and not isinstance(values, (np.ndarray, np.generic)):
         array = array.astype({"i": "int32", "f": "float32", "b": "bool"}[array.dtype.kind])
     return Tensor(array.shape, array.dtype.name, quantization, name, array.tobytes(), fields)
+
+
+def sparse(dense, order, block_map, blocks, compressed):
+    """A constant whose axes, in traversal order, are compressed or dense."""
+    cut = dict(zip(block_map, blocks, strict=True))
+    pairs = [(size // cut.get(axis, 1), cut.get(axis, 1)) for axis, size in enumerate(dense.shape)]
+    split = dense.reshape(list(itertools.chain(*pairs)))
+    axes = [*range(0, split.ndim, 2), *(2 * axis + 1 for axis in block_map)]
+    split = split.transpose(axes + [axis for axis in range(split.ndim) if axis not in axes])
+    rows, metadata = [split.reshape(split.shape[: len(axes)]).transpose(order)], []
+    for is_compressed in compressed:
+        kept = [[i for i, part in enumerate(row) if part.any() or not is_compressed] for row in rows]
+        segments = schema.Int32VectorT(np.cumsum([0, *map(len, kept)]).tolist())
+        positions = schema.Uint8VectorT(list(itertools.chain(*kept)))
+        fields = (1, 0, 1, segments, 3, positions) if is_compressed else (0, len(rows[0]))
+        metadata.append(schema.DimensionMetadataT(*fields))
+        rows = [row[i] for row, chosen in zip(rows, kept, strict=True) for i in chosen]
+    fields = {"sparsity": schema.SparsityParametersT(order, block_map, metadata)}
+    return Tensor(dense.shape, dense.dtype.name, data=np.array(rows).tobytes(), fields=fields)
 
 
 def op_into(outputs, code, *inputs, custom_options=None, intermediates=(), **options):
