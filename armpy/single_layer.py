@@ -52,7 +52,7 @@ def why_unsupported(
     if reason := find_backend(backend).why_unavailable():
         return reason
     try:
-        network = network_of(descriptor, inputs, output and output.quantization)
+        network = network_of(descriptor, inputs, output.quantization if output else None)
     except GraphError as error:
         return str(error)
     if output not in (None, inferred := network.graph.outputs[0].info):

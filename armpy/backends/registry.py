@@ -89,7 +89,7 @@ class Registration(contextlib.AbstractContextManager["Registration"]):
     def __exit__(self, *exception: object) -> None:
         self.undo()
 
-    def _add(self, table: dict[K, V], kind: str, name: K, value: V, taken: Iterable[str] = ()) -> None:
+    def _add(self, table: dict[K, V], kind: str, name: K, value: V, taken: Iterable[object] = ()) -> None:
         if name in table or name in taken:
             raise BackendError(f"there is already a {kind} named {name!r}")
         table[name] = value

@@ -77,7 +77,8 @@ def layer_test(
             [inspect.Parameter(x, inspect.Parameter.KEYWORD_ONLY) for x in fixtures]
         )
         vars(test).update(__signature__=signature, layer_test=LayerTest(cases, test))
-        return pytest.mark.parametrize("armpy_case", cases, ids=[case.id for case in cases])(test)
+        pytest.mark.parametrize("armpy_case", cases, ids=[case.id for case in cases])(test)
+        return test
 
     return decorate
 
