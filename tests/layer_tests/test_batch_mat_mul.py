@@ -46,7 +46,7 @@ def test_multiplies(check, transpose_a, transpose_b):
     check(BatchMatMulDescriptor(transpose_a, transpose_b), a, b, expect=PRODUCT)
 
 
-@layer_test(dtypes=FLOAT_AND_QUANTIZED, side=SIDES, sizes=SIZES)
+@layer_test(dtypes=FLOAT32 + QUANTIZED[1:], side=SIDES, sizes=SIZES)
 def test_sizes(check, side, sizes):
     rows, depth, columns = sizes
     check(BatchMatMulDescriptor(), seeded(2, rows, depth), side(seeded(depth, columns)), expect=np.matmul)

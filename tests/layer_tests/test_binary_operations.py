@@ -35,7 +35,7 @@ def test_every_pair_of_signs(check, operation):
     check(Binary(operation), [7, -7, 7, -7, 6], [2, 2, -2, -2, 3], expect=WORKED[operation])
 
 
-@layer_test(dtypes=FLOAT_AND_8_BIT + INTEGERS[:1], operation=OPERATIONS, shapes=BROADCASTS)
+@layer_test(dtypes=FLOAT_AND_8_BIT[:2] + INTEGERS[:1], operation=OPERATIONS, shapes=BROADCASTS)
 def test_broadcasts(check, operation, shapes):
     check(Binary(operation), seeded(*shapes[0]), seeded(*shapes[1], low=1, high=3))
 

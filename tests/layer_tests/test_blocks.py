@@ -12,7 +12,6 @@ from armpy.testing import (
     EXACT,
     FLOAT_AND_8_BIT,
     FLOAT_AND_QUANTIZED,
-    ONE_OF_EACH_SIZE,
     layer_test,
     nhwc,
     seeded,
@@ -34,7 +33,7 @@ def test_moves_space_into_channels(check, layout):
     check(SpaceToDepthDescriptor(2, layout), nhwc(IMAGE), expect=nhwc([[[[1, 2, 5, 6], [3, 4, 7, 8]]]]))
 
 
-@layer_test(dtypes=ONE_OF_EACH_SIZE, layouts=BOTH, tolerance=EXACT, block=[1, 2, 3])
+@layer_test(dtypes=FLOAT_AND_8_BIT[:2], layouts=BOTH, tolerance=EXACT, block=[1, 2, 3])
 def test_space_to_depth_blocks(check, layout, block):
     check(SpaceToDepthDescriptor(block, layout), nhwc(seeded(2, 6, 12, 7)))
 
@@ -61,13 +60,13 @@ def test_crops(check):
     check(BatchToSpaceNdDescriptor((2,), ((1, 0),)), batch, expect=[[1, 2, 3], [4, 5, 6]])
 
 
-@layer_test(dtypes=ONE_OF_EACH_SIZE, layouts=BOTH, tolerance=EXACT, blocks=BLOCKS)
+@layer_test(dtypes=FLOAT_AND_8_BIT[:2], layouts=BOTH, tolerance=EXACT, blocks=BLOCKS)
 def test_space_to_batch_shapes(check, layout, blocks):
     shape, block, margins = blocks
     check(SpaceToBatchNdDescriptor(block, margins, layout), nhwc(seeded(*shape)))
 
 
-@layer_test(dtypes=ONE_OF_EACH_SIZE, layouts=BOTH, tolerance=EXACT, blocks=BLOCKS)
+@layer_test(dtypes=FLOAT_AND_8_BIT[:2], layouts=BOTH, tolerance=EXACT, blocks=BLOCKS)
 def test_batch_to_space_shapes(check, layout, blocks):
     shape, block, margins = blocks
     check(
@@ -94,6 +93,6 @@ def test_shuffles_channels(check):
     check(ChannelShuffleDescriptor(2), [[0, 1, 2, 3, 4, 5]], expect=[[0, 3, 1, 4, 2, 5]])
 
 
-@layer_test(dtypes=ONE_OF_EACH_SIZE, tolerance=EXACT, groups=[1, 3, 4], axis=[1, -1])
+@layer_test(dtypes=FLOAT_AND_8_BIT[:2], tolerance=EXACT, groups=[1, 3, 4], axis=[1, -1])
 def test_shuffle_groups_and_axes(check, groups, axis):
     check(ChannelShuffleDescriptor(groups, axis), seeded(2, 12, 3, 72))

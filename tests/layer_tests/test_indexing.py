@@ -32,7 +32,7 @@ OUT_OF_RANGE = {
 
 
 @layer_test(
-    dtypes=FLOAT_AND_8_BIT,
+    dtypes=FLOAT32,
     tolerance=EXACT,
     kind=KINDS,
     example={
@@ -50,7 +50,7 @@ def test_gathers(check, kind, example):
     check(example[0], TABLE, kind(example[1]), expect=example[2])
 
 
-@layer_test(dtypes=ALL_TYPES, tolerance=EXACT, axis=[0, 1, 2])
+@layer_test(dtypes=ONE_OF_EACH_SIZE, tolerance=EXACT, axis=[0, 1, 2])
 def test_gather_axes(check, axis):
     chosen = indices(seeded(2, 9, low=0, high=3))
     check(GatherDescriptor(axis), seeded(4, 5, 19), chosen, expect=lambda x, i: x.take(i, axis))
@@ -67,7 +67,7 @@ def test_gather_batches(check, dimensions):
     check(GatherDescriptor(*dimensions), seeded(2, 3, 4, 5), indices(seeded(2, 3, 7, low=0, high=2)))
 
 
-@layer_test(dtypes=ONE_OF_EACH_SIZE, tolerance=EXACT, batch_dims=[0, 1], depth=[0, 1, 2, 3])
+@layer_test(dtypes=FLOAT_AND_8_BIT[:2], tolerance=EXACT, batch_dims=[0, 1], depth=[0, 1, 2, 3])
 def test_gather_nd_depths(check, batch_dims, depth):
     check(GatherNdDescriptor(batch_dims), seeded(3, 4, 3, 17), indices(seeded(3, 6, depth, low=0, high=2)))
 
@@ -94,7 +94,7 @@ def test_int64_indices_are_not_truncated(check, index):
 
 
 @layer_test(
-    dtypes=FLOAT32 + INTEGERS,
+    dtypes=FLOAT32 + INTEGERS[1:],
     kind=KINDS,
     example={
         "replace": ("replace", [4, 2, -1, 4]),

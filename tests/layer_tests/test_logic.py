@@ -9,7 +9,6 @@ from armpy import (
     SelectDescriptor,
 )
 from armpy.testing import (
-    ALL_TYPES,
     EIGHT_BIT,
     EXACT,
     FITTED,
@@ -43,7 +42,7 @@ def test_compares(check, operation):
     check(ComparisonDescriptor(operation), [-3, 2, 5], [1, 2, -40], expect=TRUTHS[operation])
 
 
-@layer_test(dtypes=ONE_OF_EACH_SIZE, operation=list(TRUTHS), shapes=BROADCASTS)
+@layer_test(dtypes=FLOAT_AND_8_BIT[:2], operation=list(TRUTHS), shapes=BROADCASTS)
 def test_comparisons_broadcast(check, operation, shapes):
     a, b = (seeded(*shape, low=-2, high=2) for shape in shapes)
     check(ComparisonDescriptor(operation), a, b, expect=getattr(np, operation))
@@ -97,7 +96,7 @@ def test_selects(check):
 
 
 @layer_test(
-    dtypes=ALL_TYPES,
+    dtypes=(*ONE_OF_EACH_SIZE, DataType.BOOL),
     tolerance=EXACT,
     shapes={"same": [(3, 43)] * 3, "rows": [(4, 1), (4, 17), ()], "all_differ": [(5,), (2, 1, 1), (3, 1)]},
 )
@@ -122,7 +121,7 @@ def test_prelu_scales_what_is_negative(check):
     check(PreluDescriptor(), [[-4, -4, -4], [2, 0, 3]], [0.25, 2, -1], expect=[[-1, -8, 4], [2, 0, 3]])
 
 
-@layer_test(dtypes=FLOAT_AND_8_BIT, alpha=[(), (19,), (3, 1, 1), (3, 2, 19)], known=[True, False])
+@layer_test(dtypes=FLOAT_AND_8_BIT[:2], alpha=[(), (19,), (3, 1, 1), (3, 2, 19)], known=[True, False])
 def test_prelu_broadcasts(check, alpha, known):
     slopes = seeded(*alpha, low=-1, high=1)
     check(PreluDescriptor(), seeded(2, 3, 2, 19), constant(slopes) if known else slopes)

@@ -139,6 +139,11 @@ def test_log_softmax_of_extreme_logits(check):
     check(LogSoftmaxDescriptor(), rows, expect=[[0, -1000], [-INF, 0], [NAN, NAN]])
 
 
+@layer_test(tolerance=Tolerance(absolute=0))
+def test_log_softmax_of_a_near_certainty(check):
+    check(LogSoftmaxDescriptor(), [0, -18, -18], expect=[-2 * np.exp(-18), -18, -18])
+
+
 @layer_test(descriptor=ALONG_ROWS, length=[0, 1, 15, 16, 17, 65, 384])
 def test_row_lengths(check, descriptor, length):
     check(descriptor, seeded(3, length))

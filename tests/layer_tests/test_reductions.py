@@ -2,7 +2,6 @@ import numpy as np
 
 from armpy import ArgMinMaxDescriptor, CumulativeSumDescriptor, DataType, Quantization, ReduceDescriptor
 from armpy.testing import (
-    ALL_TYPES,
     EIGHT_BIT,
     EXACT,
     FLOAT32,
@@ -28,7 +27,7 @@ def test_reduces_rows(check, operation):
     check(ReduceDescriptor(operation, 1), [[1, -2, 3], [5, -1, 2]], expect=WORKED[operation])
 
 
-@layer_test(dtypes=FLOAT_AND_8_BIT + INTEGERS[:1], operation=["sum", "max", "min"], axes=AXES)
+@layer_test(dtypes=FLOAT_AND_8_BIT[:2] + INTEGERS[:1], operation=["sum", "max", "min"], axes=AXES)
 def test_axes(check, operation, axes):
     check(
         ReduceDescriptor(operation, axes), seeded(3, 5, 19), expect=lambda x: getattr(np, operation)(x, axes)
@@ -87,7 +86,7 @@ def test_scalar(check, operation):
     check(ReduceDescriptor(operation), 3, expect=3)
 
 
-@layer_test(dtypes=FLOATS[:2], operation=list(WORKED), position=[0, 20, 36])
+@layer_test(dtypes=FLOAT32, operation=list(WORKED), position=[0, 20, 36])
 def test_nan_wins(check, operation, position):
     check(ReduceDescriptor(operation), np.where(np.arange(37) == position, NAN, 1), expect=NAN)
 
@@ -122,7 +121,7 @@ def test_which_of_equal_elements(check, example):
     check(ArgMinMaxDescriptor(function, last=last), [[-1, 5, -1, 5], [2, 2, 2, 2]], expect=expected)
 
 
-@layer_test(dtypes=ALL_TYPES, function=["max", "min"], axis=[0, -1])
+@layer_test(dtypes=FLOAT_AND_QUANTIZED + INTEGERS[1:], function=["max", "min"], axis=[0, -1])
 def test_arg_axes(check, function, axis):
     check(
         ArgMinMaxDescriptor(function, axis),

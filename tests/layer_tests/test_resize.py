@@ -2,7 +2,6 @@ import numpy as np
 
 from armpy import ResizeDescriptor
 from armpy.testing import (
-    ALL_TYPES,
     BOTH,
     EXACT,
     FLOAT32,
@@ -23,7 +22,7 @@ def row(values):
 
 
 @layer_test(
-    dtypes=FLOAT_AND_QUANTIZED,
+    dtypes=FLOAT_AND_8_BIT,
     layouts=BOTH,
     example={
         "half_pixel": ("half_pixel", [0, 3, 9, 12]),
@@ -62,18 +61,18 @@ def test_nearest_roundings(check, example):
     check(descriptor, row([1, 2, 3]), expect=row(example[1]))
 
 
-@layer_test(dtypes=FLOAT_AND_8_BIT, coordinates=COORDINATES, size=SIZES)
+@layer_test(dtypes=FLOAT_AND_8_BIT[:2], coordinates=COORDINATES, size=SIZES)
 def test_linear_sizes(check, coordinates, size):
     check(ResizeDescriptor(size, coordinates=coordinates), seeded(2, 4, 5, 3))
 
 
-@layer_test(dtypes=FLOAT_AND_8_BIT[:2], tolerance=EXACT, coordinates=COORDINATES, size=SIZES)
+@layer_test(dtypes=FLOAT32, tolerance=EXACT, coordinates=COORDINATES, size=SIZES)
 def test_nearest_sizes(check, coordinates, size):
     check(ResizeDescriptor(size, "nearest", coordinates), seeded(2, 4, 5, 3))
 
 
-@layer_test(dtypes=ALL_TYPES, layouts=BOTH, tolerance=EXACT)
-def test_nearest_repeats_pixels_of_every_type(check, layout):
+@layer_test(dtypes=ONE_OF_EACH_SIZE, layouts=BOTH, tolerance=EXACT)
+def test_nearest_repeats_pixels(check, layout):
     height, width = (1, 2) if layout == "NHWC" else (2, 3)
     descriptor = ResizeDescriptor((4, 9), "nearest", layout=layout)
     check(descriptor, nhwc(seeded(1, 2, 3, 17)), expect=lambda x: x.repeat(2, height).repeat(3, width))

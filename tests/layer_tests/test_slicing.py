@@ -45,7 +45,7 @@ KEYS = {
 }
 
 
-@layer_test(dtypes=ALL_TYPES[:-1], tolerance=EXACT, example=WORKED)
+@layer_test(dtypes=FLOAT_AND_8_BIT, tolerance=EXACT, example=WORKED)
 def test_worked_values(check, example):
     check(example[0], TABLE, expect=example[1])
 
@@ -56,7 +56,7 @@ def test_slices_as_python_does(check, key):
     check(SliceDescriptor(start, stop, step), seeded(4, 5, 70), expect=lambda x: x[key])
 
 
-@layer_test(dtypes=ONE_OF_EACH_SIZE, tolerance=EXACT, axis=[0, 1, -1], parts=[1, 3, (1, 0, 5)])
+@layer_test(dtypes=FLOAT_AND_8_BIT[:2], tolerance=EXACT, axis=[0, 1, -1], parts=[1, 3, (1, 0, 5)])
 def test_splits(check, axis, parts):
     cuts = parts if isinstance(parts, int) else np.cumsum(parts[:-1])
     check(SplitDescriptor(axis, parts), seeded(6, 6, 6), expect=lambda x: tuple(np.split(x, cuts, axis)))

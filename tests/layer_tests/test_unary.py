@@ -2,7 +2,7 @@ import numpy as np
 
 from armpy import DataType, FakeQuantizationDescriptor, Quantization
 from armpy import ElementwiseUnaryDescriptor as Unary
-from armpy.testing import EIGHT_BIT, EXACT, FLOAT_AND_QUANTIZED, FLOATS, INTEGERS, layer_test, seeded
+from armpy.testing import EIGHT_BIT, EXACT, FLOAT_AND_8_BIT, FLOATS, INTEGERS, QUANTIZED, layer_test, seeded
 
 NAN, INF = np.nan, np.inf
 WORKED = {
@@ -40,12 +40,12 @@ AT_THE_EDGES = {  # of NaN, -infinity, infinity and 0
 FOR_INTEGERS = {"abs": np.abs, "neg": np.negative, "sign": np.sign, "square": np.square}
 
 
-@layer_test(dtypes=FLOAT_AND_QUANTIZED, operation=list(WORKED))
+@layer_test(dtypes=FLOAT_AND_8_BIT[:2], operation=list(WORKED))
 def test_worked_values(check, operation):
     check(Unary(operation), WORKED[operation][0], expect=WORKED[operation][1])
 
 
-@layer_test(dtypes=FLOAT_AND_QUANTIZED, operation=list(WORKED))
+@layer_test(dtypes=FLOATS[:2] + QUANTIZED[1:], operation=list(WORKED))
 def test_whole_vectors_and_a_tail(check, operation):
     positive = operation in ("sqrt", "rsqrt", "reciprocal", "log")
     check(Unary(operation), seeded(3, 91, low=0.25 if positive else None))

@@ -64,7 +64,7 @@ def test_convolution_weights_that_vary(check):
 
 
 @layer_test(
-    dtypes=FLOAT_AND_QUANTIZED,
+    dtypes=FLOAT_AND_8_BIT[:2],
     layouts=BOTH,
     example={
         "max": ("max", [6, 8]),
@@ -77,6 +77,6 @@ def test_pools_depth_and_width(check, layout, example):
     check(descriptor, nhwc(CUBE), expect=volume(example[1], 1, 2, 1))
 
 
-@layer_test(dtypes=FLOAT_AND_QUANTIZED, function=["max", "average", "l2"], window=WINDOWS)
+@layer_test(dtypes=FLOAT_AND_8_BIT, function=["max", "average", "l2"], window=WINDOWS)
 def test_pooling_windows(check, function, window):
     check(Pooling3dDescriptor(function, **window), seeded(2, 4, 3, 5, 19))

@@ -9,6 +9,12 @@ import numpy as np
 
 from armpy.backends.codegen.expression import Expr, Value, apply, constant
 
+# A polynomial fitted to log(erfc(x / sqrt(2)) / 2) for x from 0 on, with the highest power first.
+_LOG_TAIL = (
+    -5.99917314e-07, 1.0044776e-05, -4.22267149e-05, -0.00031885365, 0.00521285506,
+    -0.036631491, -0.318204314, -0.797900498, -0.693146586,
+)  # fmt: skip
+
 
 def select(condition: Expr, a: Value, b: Value) -> Expr:
     return apply("select", condition, a, b)
@@ -49,10 +55,22 @@ def expm1(x: Expr) -> Expr:
     return select(abs(x) < 1 / 32, series, exp(x) - 1)
 
 
+def log1p(x: Expr) -> Expr:
+    series = x * fma(x, fma(x, fma(x, -1 / 4, 1 / 3), -1 / 2), 1)
+    return select(abs(x) < 1 / 32, series, apply("log", 1 + x))
+
+
 def softplus(x: Expr) -> Expr:
-    small = exp(-abs(x))
-    series = small * fma(small, fma(small, fma(small, -1 / 4, 1 / 3), -1 / 2), 1)
-    return apply("max", x, 0) + select(small < 1 / 32, series, apply("log", 1 + small))
+    return apply("max", x, 0) + log1p(exp(-abs(x)))
+
+
+def gelu(x: Expr) -> Expr:
+    """From the tail of the normal distribution, because `1 + erf` cancels for negative `x`."""
+    distance = apply("min", abs(x), 10)
+    log_tail = functools.reduce(
+        lambda total, term: fma(total, distance, term), _LOG_TAIL[1:], constant(_LOG_TAIL[0])
+    )
+    return apply("max", x, 0) - distance * exp(log_tail)
 
 
 def divide_integers(a: Expr, b: Expr) -> Expr:
@@ -118,7 +136,7 @@ ACTIVATIONS: dict[str, Callable[..., Expr]] = {
     "hard_sigmoid": lambda x, a, b: clamp(fma(x, a, b), 0, 1),
     "hard_swish": lambda x: x * clamp(fma(x, 1 / 6, 0.5), 0, 1),
     "silu": lambda x: x / (1 + exp(-x)),
-    "gelu": lambda x: x * fma(apply("erf", x * math.sqrt(0.5)), 0.5, 0.5),
+    "gelu": gelu,
     "gelu_tanh": lambda x: x / (1 + exp(x * fma(x * x, 0.044715, 1) * -math.sqrt(8 / math.pi))),
     "softplus": softplus,
 }

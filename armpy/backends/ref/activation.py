@@ -25,7 +25,7 @@ ACTIVATIONS: dict[str, Callable[..., Any]] = {
     "hard_sigmoid": lambda x, a, b: np.clip(a * x + b, 0, 1),
     "hard_swish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
     "silu": lambda x: x * sigmoid(x),
-    "gelu": lambda x: x * _erfc(-x / math.sqrt(2)) / 2,
+    "gelu": lambda x: np.where(x == -np.inf, 0, x * _erfc(-x / math.sqrt(2)) / 2),
     "gelu_tanh": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
     "softplus": lambda x: np.logaddexp(x, 0),
 }

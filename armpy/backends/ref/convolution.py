@@ -34,9 +34,8 @@ def transpose_convolution(layer: Layer, x: Array, weights: Array, bias: Array | 
             reached = np.arange(axis.output) * axis.stride + tap * axis.dilation - axis.before
             sources.append(np.flatnonzero((reached >= 0) & (reached < axis.input)))
             targets.append(reached[sources[-1]])
-        sums[:, *np.ix_(*targets)] += _grouped_products(
-            x[:, *np.ix_(*sources)], np.moveaxis(weights, 0, -2)[position]
-        )
+        seen = x.take(sources[0], 1).take(sources[1], 2)
+        sums[:, *np.ix_(*targets)] += _grouped_products(seen, np.moveaxis(weights, 0, -2)[position])
     return in_layout(finish(layer, sums, bias, scale_rounding_twice), descriptor.layout)
 
 

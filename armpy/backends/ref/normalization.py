@@ -71,7 +71,7 @@ def local_response_normalization(layer: Layer, x: Array) -> Any:
 @computes_on_reals(layers.LogSoftmaxDescriptor)
 def log_softmax(layer: Layer, x: Array) -> Any:
     descriptor: Any = layer.descriptor
-    logits = _below_greatest(x * descriptor.beta, descriptor.axis)
+    logits = _below_greatest(x * descriptor.beta, descriptor.axis).astype(np.float64)
     return logits - np.log(np.exp(logits).sum(descriptor.axis, keepdims=True))
 
 

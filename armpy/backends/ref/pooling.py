@@ -23,16 +23,16 @@ def pooling(layer: Layer, x: Array) -> Array:
 
     inside = total(np.ones((1, *x.shape[1:-1], 1), np.int64))
     count = np.int64(math.prod(axis.size for axis in window)) if descriptor.count_padding else inside
-    (real,) = reals(layer, x)
+    real = reals(layer, x)[0].astype(np.float64)  # so that the order of a long sum hardly matters
     if descriptor.function == "max":
         result = stored(
             layer, functools.reduce(np.maximum, (seen for _, seen in taps(real, window, -np.inf)))
         )
     elif descriptor.function == "l2":
-        result = stored(layer, np.sqrt(total(real * real) / count.astype(np.float32)))
+        result = stored(layer, np.sqrt(total(real * real) / count))
     elif info.quantization and not rounds_to_even(layer):
         sums = total(x.astype(np.int64), info.zero_point if descriptor.count_padding else 0)
         result = clamped(layer, np.sign(sums) * ((np.abs(sums) + count // 2) // count))
     else:
-        result = stored(layer, total(real) / count.astype(np.float32))
+        result = stored(layer, total(real) / count)
     return in_layout(result, descriptor.layout)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from armpy.backends.codegen.expression import Expr, constant, kind_of, load, reduce, steps
+from armpy.backends.codegen.expression import Expr, Value, apply, constant, kind_of, load, reduce, steps
 from armpy.backends.codegen.formulas import clamp, fma, nan_to_zero
 from armpy.backends.codegen.program import Loop, Operation
 from armpy.backends.codegen.view import Buffer, View
@@ -63,10 +63,10 @@ def scales_of(info: TensorInfo) -> Expr | float:
     return load(View.constant(info.quantization.broadcast_scales(info.rank)))
 
 
-def encode(info: TensorInfo, number: Expr, bounds: Bounds = UNBOUNDED) -> Expr:
+def encode(info: TensorInfo, number: Expr, bounds: Bounds = UNBOUNDED, ties: str = "away") -> Expr:
     """The inverse of `Operand.number`, after a clamp to `bounds`."""
     if info.quantization:
-        return encode_steps(info, fma(nan_to_zero(number), 1 / info.scale, info.zero_point), bounds)
+        return encode_scaled(info, nan_to_zero(number), 1 / info.scale, bounds, ties)
     if info.dtype.is_integer:
         low, high = info.dtype.limits
         least, most = (min(max(bound, low), high) for bound in bounds)
@@ -77,6 +77,13 @@ def encode(info: TensorInfo, number: Expr, bounds: Bounds = UNBOUNDED) -> Expr:
 def rescaled(info: TensorInfo, x: Operand) -> Expr:
     """What `x` stores, in the quantization of `info`."""
     return x.stored() if x.info.quantization == info.quantization else encode(info, x.real())
+
+
+def encode_scaled(info: TensorInfo, value: Expr, factor: Value, bounds: Bounds, ties: str) -> Expr:
+    """The stored value nearest to `value * factor` steps from zero."""
+    if ties == "even" and info.zero_point % 2:  # added first, an odd zero point would send ties the other way
+        return encode_steps(info, apply("rint", value * factor) + info.zero_point, bounds)
+    return encode_steps(info, fma(value, factor, info.zero_point), bounds)
 
 
 def encode_steps(info: TensorInfo, position: Expr, bounds: Bounds = UNBOUNDED) -> Expr:
@@ -103,6 +110,10 @@ class Lowering:
     def bounds(self) -> Bounds:
         """Those of the layer's fused activation, if it has one."""
         return getattr(self.descriptor, "bounds", None) or UNBOUNDED
+
+    @property
+    def ties(self) -> str:
+        return getattr(self.descriptor, "ties", "away")
 
     def temporary(self, shape: Shape, dtype: Any) -> View:
         dtype, shift = np.dtype(dtype), 0
@@ -142,7 +153,7 @@ class Lowering:
         self, output: Operand, number: Expr, inner: Sequence[int] = (), shape: Shape = ()
     ) -> None:
         """Store in the output's type, after the layer's fused activation if it has one."""
-        self.store(output.view, encode(output.info, number, self.bounds), inner, shape)
+        self.store(output.view, encode(output.info, number, self.bounds, self.ties), inner, shape)
 
     def copy(self, output: View, source: View) -> None:
         self.store(output, load(source))

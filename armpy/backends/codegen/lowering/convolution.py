@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from armpy.backends.codegen.expression import Expr, kind_of, load, product, reduce
-from armpy.backends.codegen.formulas import fma
 from armpy.backends.codegen.lowering.context import (
     Lowering,
     Operand,
     encode,
-    encode_steps,
+    encode_scaled,
     is_channels_first,
     lowers,
     values_of,
@@ -151,7 +150,7 @@ def epilogue(
         return encode(y.info, total.to(kind_of(y.view.dtype)), bounds)
     scales = np.array(weights.info.quantization.scales) * x.info.scale / y.info.scale
     scale = load(View.constant(np.minimum(scales, 1e20).reshape(-1, *[1] * inner), np.float32))
-    return encode_steps(y.info, fma(total.to("float32"), scale, y.info.zero_point), bounds)
+    return encode_scaled(y.info, total.to("float32"), scale, bounds, program.ties)
 
 
 def _convolve_in_a_loop(

@@ -17,7 +17,7 @@ def activation(program: Lowering, y: Operand, x: Operand) -> None:
 @lowers(layers.ElementwiseBinaryDescriptor)
 def binary(program: Lowering, y: Operand, a: Operand, b: Operand) -> None:
     operation = program.descriptor.operation
-    if not (y.info.quantization and operation in ("add", "sub")):
+    if not (y.info.quantization and operation in ("add", "sub")) or program.ties == "even":
         return program.store_number(y, BINARY[operation](a.number(), b.number()))
     first, second = (
         a.info.scale / y.info.scale,

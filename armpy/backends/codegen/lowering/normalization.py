@@ -3,7 +3,7 @@
 import math
 
 from armpy.backends.codegen.expression import Expr, apply, load, reduce
-from armpy.backends.codegen.formulas import exp, fma
+from armpy.backends.codegen.formulas import equal, exp, fma, log1p, select
 from armpy.backends.codegen.lowering.context import Lowering, Operand, is_channels_first, lowers
 from armpy.backends.codegen.lowering.movement import padded
 from armpy.backends.codegen.view import View
@@ -65,7 +65,10 @@ def softmax(program: Lowering, y: Operand, x: Operand) -> None:
 @lowers(layers.LogSoftmaxDescriptor)
 def log_softmax(program: Lowering, y: Operand, x: Operand) -> None:
     logits = _below_greatest(x.real() * program.descriptor.beta)
-    program.store_number(y, logits - apply("log", reduce("add", exp(logits))), [program.descriptor.axis])
+    # The greatest term is exactly one. It stays out of the sum, so that tiny terms are not rounded away.
+    greatest = equal(logits, 0)
+    others = reduce("add", select(greatest, 0, exp(logits))) + (reduce("add", greatest.to("float32")) - 1)
+    program.store_number(y, logits - log1p(others), [program.descriptor.axis])
 
 
 def _below_greatest(logits: Expr) -> Expr:

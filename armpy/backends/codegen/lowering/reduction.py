@@ -39,11 +39,12 @@ def reduce_(program: Lowering, y: Operand, x: Operand) -> None:
         result = reduce("mul", x.number())
     elif operation == "sum":
         result = reduce("add", x.stored()) if x.info.dtype.is_integer else real_sum(x, count)
-    elif count and x.info.quantization == y.info.quantization:
+    elif not count:
+        return program.store_number(y, reduction_start(reduce(operation, x.number())))
+    elif x.info.quantization == y.info.quantization:
         return program.store(y.view, extreme(operation, x), axes, x.shape)
     else:
         result = reduce(operation, x.number())
-        result = result if count else reduction_start(result)  # which is beyond the terms' limit
     program.store_number(y, result, axes, x.shape)
 
 
