@@ -1,5 +1,6 @@
 """The geometry of a sliding window, for convolutions and pooling of any rank."""
 
+import math
 from typing import Literal, NamedTuple, TypeAlias
 
 from armpy.graph.checks import require
@@ -10,6 +11,9 @@ Sizes: TypeAlias = int | tuple[int, ...]
 
 Padding: TypeAlias = Literal["valid", "same"] | int | tuple[int | tuple[int, int], ...]
 """A scheme, one width for all sides, or for each spatial axis a width or a (before, after) pair."""
+
+# Backends store the padded input, so it may be any small size, or a multiple of the input.
+_FREE_POSITIONS, _MOST_GROWTH = 1 << 16, 64
 
 
 class WindowAxis(NamedTuple):
@@ -44,7 +48,13 @@ def make_window(extents: Shape, size: Sizes, stride: Sizes, dilation: Sizes, pad
     columns = (per_axis(value, count, name) for name, value in named.items())
     paddings = padding if isinstance(padding, tuple) else (padding,) * count
     require(len(paddings) == count, f"padding needs {count} entries, got {padding}")
-    return tuple(map(_padded, map(WindowAxis, extents, *columns), paddings))
+    window = tuple(map(_padded, map(WindowAxis, extents, *columns), paddings))
+    padded, most = (
+        tuple(axis.padded for axis in window),
+        max(_FREE_POSITIONS, _MOST_GROWTH * math.prod(extents)),
+    )
+    require(math.prod(padded) <= most, f"padding {extents} to {padded} is over the limit of {most} positions")
+    return window
 
 
 def per_axis(value: Sizes, count: int, name: str) -> Shape:

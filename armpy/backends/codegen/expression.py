@@ -149,6 +149,16 @@ class Expr:
                 done[node] = rule(Expr(node.op, node.kind, arguments, node.detail, node.limit))
         return done[self]
 
+    def substitute(self, replacements: dict["Expr", "Expr"]) -> "Expr":
+        """Replace whole nodes, whatever becomes of their arguments."""
+        done = dict(replacements)
+        for node in self.walk():
+            if node not in done:
+                arguments = tuple(done[argument] for argument in node.arguments)
+                same = arguments == node.arguments
+                done[node] = node if same else Expr(node.op, node.kind, arguments, node.detail, node.limit)
+        return done[self]
+
     def map_views(self, change: Callable[[View], View]) -> "Expr":
         return self.transform(
             lambda x: Expr("load", x.kind, x.arguments, change(x.detail), x.limit) if x.op == "load" else x

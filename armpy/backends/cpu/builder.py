@@ -242,6 +242,9 @@ class Builder:
     def select(self, condition: Value, chosen: Value, otherwise: Value | float) -> Value:
         return self.emit(chosen.type, f"select {condition}, {chosen}, {chosen.like(otherwise)}")
 
+    def any(self, conditions: Value) -> Value:
+        return conditions.convert("bitcast", Type(f"i{conditions.type.lanes}")).compare("ne", 0)
+
     def shuffle(self, lanes: Sequence[int], first: Value, second: Value | None = None) -> Value:
         """Pick lanes from two vectors laid end to end. A lane of -1 holds anything."""
         if list(lanes) == list(range(first.type.lanes)):

@@ -8,6 +8,12 @@ from armpy.backends.codegen.formulas import clamp, equal, fma, select
 
 _LN2_HIGH = 0.693359375  # few bits, so that its multiples are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_PI_PARTS = (
+    3.140625,
+    2029 / 2**21,
+    1297 / 2**33,
+    math.pi - 3.140625 - 2029 / 2**21 - 1297 / 2**33,
+)  # likewise
 _MAGIC = float(3 << 22)  # adding it rounds to an integer, which lands in the low bits
 
 
@@ -63,6 +69,17 @@ def _erf(x: Expr) -> Expr:
     return clamp(x * _polynomial(x * x, ERF_ABOVE) / _polynomial(x * x, ERF_BELOW), -1, 1)
 
 
+def _sine(x: Expr, quarter_turns: int) -> Expr:
+    """`sin(x + quarter_turns * pi / 2)`, from what is left after half turns. Far out, libm takes over."""
+    shifted = fma(x, 1 / math.pi, quarter_turns / 2) + _MAGIC
+    turns, rest = shifted - _MAGIC - quarter_turns / 2, x
+    for part in _PI_PARTS:
+        rest = fma(turns, -part, rest)
+    series = rest * _polynomial(rest * rest, [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)])
+    near = _bits(_bits(series, "int32") ^ (_bits(shifted, "int32") << 31), "float32")
+    return Expr("unless", "float32", (near, abs(x) > 4096, x), "cos" if quarter_turns else "sin")
+
+
 # Least-squares fits of the relative error, reweighted towards its maximum. Those of `tanh` and `erf` are
 # rational in x squared, up to the limit beyond which the function rounds to 1.
 EXP = (1, 0.999999707, 0.499991483, 0.166676376, 0.0418981001, 0.00829028322)
@@ -72,4 +89,11 @@ TANH_BELOW = (1, 0.467143398, 0.0258769757, 0.000328563219, 7.77654464e-07)
 ERF_ABOVE = (1.12837914, 0.193546021, 0.0531018787, 0.00388338768, 0.000284567334, 1.98678039e-06)
 ERF_BELOW = (1, 0.50485825, 0.115350402, 0.015207337, 0.00118558265, 3.74202306e-05)
 
-_EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {"exp": _exp, "log": _log, "tanh": _tanh, "erf": _erf}
+_EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {
+    "exp": _exp,
+    "log": _log,
+    "tanh": _tanh,
+    "erf": _erf,
+    "sin": lambda x: _sine(x, 0),
+    "cos": lambda x: _sine(x, 1),
+}

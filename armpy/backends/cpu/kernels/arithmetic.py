@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from armpy.backends.codegen.expression import Expr
-from armpy.backends.cpu.builder import Type, Value, element_of
+from armpy.backends.cpu.builder import Type, Value, Variable, element_of
 from armpy.backends.cpu.kernels.kernel import Kernel
 
 ELEMENTS = {"float32": "float", "int32": "i32", "int64": "i64", "bool": "i1"}
@@ -46,6 +46,11 @@ def compute(b: Kernel, node: Expr, arguments: Sequence[Value], signed: bool = Tr
         return b.emit(x.type, f"fneg {x}") if node.kind == "float32" else x.like(0) - x
     if op == "abs":
         return b.intrinsic("fabs", x) if node.kind == "float32" else b.intrinsic("smax", x, x.like(0) - x)
+    if op == "unless":  # x, but the function in `detail` of the last argument where the second holds
+        result = Variable(x)
+        with b.when(b.any(arguments[1])):
+            result.value = b.select(arguments[1], b.intrinsic(node.detail, arguments[2]), x)
+        return result.value
     if op == "bits":
         return x.reinterpret(ELEMENTS[node.kind])
     if op == "cast":

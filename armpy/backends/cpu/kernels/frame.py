@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from armpy.backends.codegen.expression import Expr
-from armpy.backends.codegen.program import Store
+from armpy.backends.codegen.program import Loop, Store
 from armpy.backends.codegen.view import View
 from armpy.backends.cpu.builder import Index, Pointer, Type, Value
 from armpy.backends.cpu.kernels import arithmetic
 from armpy.backends.cpu.kernels.kernel import Kernel
 from armpy.graph import Shape
+
+SHORT_STRIDE = 4
 
 
 class Site(NamedTuple):
@@ -38,7 +40,7 @@ class Frame:
             self.axes[node] = self._axes_of(node)
         views = [operation.output, *(node.detail for node in self.axes if node.op == "load")]
         self.pointers = {view: b.pointer(view) for view in dict.fromkeys(views)}
-        self.signed = not as_bytes or not any(view.dtype.kind == "u" for view in views[1:] or views)
+        self.signed = not as_bytes or not any(view.dtype == np.uint8 for view in views[1:])
         self._known: dict[tuple[Expr, Shape, int], Value] = {}
 
     def moved(self, axis: int, distance: Index) -> "Frame":
@@ -70,7 +72,9 @@ class Frame:
     def hoist(self, sites: Iterable[Site], unbound: Iterable[int], nodes: Iterable[Expr]) -> None:
         """Compute now, ahead of the loops over `unbound`, those of `nodes` that do not vary in them."""
         varying = set(unbound)
-        offsets = {inner for node in self.nodes if node.op == "load" for inner in node.arguments}
+        addresses = {
+            x for node in self.nodes if node.op == "load" for offset in node.arguments for x in offset.walk()
+        }
         for site in sites:
             blocked: set[Expr] = set()
             for node in nodes:
@@ -82,10 +86,8 @@ class Frame:
                     or blocked & set(node.arguments)
                 ):
                     blocked.add(node)
-                elif node in offsets and self.axis not in self.axes[node]:
-                    self.value(node, site, 1)
                 else:
-                    self.value(node, site)
+                    self.value(node, site, 1 if node in addresses and self.axis not in self.axes[node] else 0)
 
     def value(self, node: Expr, site: Site, lanes: int = 0) -> Value:
         lanes = lanes or self.lanes
@@ -190,13 +192,40 @@ def load_strided(b: Kernel, source: Pointer, stride: int, lanes: int, count: int
     """With a short stride, one wide load and a shuffle beat a load for each lane."""
     if stride == 1 or count == 1:
         return b.target.load(b, source, lanes, count)
-    if abs(stride) > 4:
+    if abs(stride) > SHORT_STRIDE:
         return b.target.gather(
             b, source, b.constant(Type("i32", lanes), [i * stride for i in range(lanes)]), count
         )
     span, lowest = abs(stride) * (count - 1) + 1, min(stride * (count - 1), 0)
     loaded = b.target.load(b, source + lowest, 1 << (span - 1).bit_length(), span)
     return b.shuffle([min(lane, count - 1) * stride - lowest for lane in range(lanes)], loaded)
+
+
+def works_on_bytes(operation: Loop) -> bool:
+    """Whether computing in 8 bits gives the same result, as for copies, table look-ups and maxima."""
+    # Offsets into memory are computed apart, at full width. Only those into a table of bytes are bytes.
+    value = operation.value.transform(
+        lambda x: Expr("load", x.kind, (), x.detail) if x.op == "load" and not is_byte_table(x.detail) else x
+    )
+    types = {view.dtype for view in value.views()}
+    if operation.scatter or any(x.name not in ("int8", "uint8") for x in (operation.output.dtype, *types)):
+        return False
+    exact: set[Expr] = (
+        set()
+    )  # the nodes whose whole value fits the one type; of others the low bits are right
+    for node in value.walk():
+        if node.op == "constant" and len(types) == 1:
+            limits = np.iinfo(*types)
+            exact.update([node] if limits.min <= node.detail <= limits.max else [])
+        elif node.op == "load":
+            exact.update([node] if len(types) == 1 else [])
+        elif (node.detail if node.op == "reduce" else node.op) in ("min", "max") and exact >= set(
+            node.arguments
+        ):
+            exact.add(node)
+        elif node.op not in ("constant", "add", "sub", "and"):
+            return False
+    return True
 
 
 def is_byte_table(view: View) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from armpy.backends.codegen.view import View
+from armpy.backends.codegen.view import Buffer, View
 from armpy.backends.cpu.builder import I64, PTR, Builder, Index, Pointer, Value
 from armpy.backends.cpu.targets.portable import Target
 
@@ -23,9 +23,18 @@ class Kernel(Builder):
         self.operands: list[View] = []
         self.task_count = 1
         self._memo = memo
+        self._on_stack: dict[Buffer, Pointer] = {}
+
+    def scratch(self, size: int, dtype: Any) -> View:
+        """Memory that belongs to one call."""
+        buffer = Buffer(size, np.dtype(dtype))
+        self._on_stack[buffer] = self.stack_array(size, dtype)
+        return View.of(buffer, (size,))
 
     def pointer(self, view: View) -> Pointer:
         """The address of the view's first element: one of the `bases` plus an offset, as `operands` says."""
+        if view.buffer in self._on_stack:
+            return self._on_stack[view.buffer] + view.offset
         bases, operands = (
             Pointer(self.parameters[name], np.dtype(np.int64)) for name in ("bases", "operands")
         )

@@ -4,22 +4,26 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from armpy.backends.codegen.expression import Expr, constant, reduction_start
+from armpy.backends.codegen.expression import Expr, constant, load, reduction_start
 from armpy.backends.codegen.program import Loop
 from armpy.backends.cpu.builder import Index, Type, Value, Variable
 from armpy.backends.cpu.kernels.approximations import expand
 from armpy.backends.cpu.kernels.arithmetic import combine
-from armpy.backends.cpu.kernels.frame import Frame, Site, is_byte_table
+from armpy.backends.cpu.kernels.blocks import map_by_blocks
+from armpy.backends.cpu.kernels.frame import SHORT_STRIDE, Frame, Site, is_byte_table, works_on_bytes
 from armpy.backends.cpu.kernels.kernel import Kernel
 
 Body = Callable[[Frame, Sequence[Site]], None]
 
 _ENOUGH_TASKS = 8
+_MOST_KEPT = 4096  # elements, which is little enough for any stack
 _UNROLLED_NODES = 24  # a longer expression has enough work in one vector to fill the pipeline
 
 
 def loop(b: Kernel, operation: Loop) -> None:
-    _Nest(b, _normalized(operation)).emit()
+    operation = _normalized(operation)
+    if 0 not in operation.shape and not map_by_blocks(b, operation):
+        _Nest(b, operation).emit()
 
 
 def _normalized(operation: Loop) -> Loop:
@@ -39,7 +43,12 @@ class _Nest:
         self.b, self.operation, self.shape = b, operation, operation.shape
         self.outer, self.inner = range(operation.outer), range(operation.outer, len(self.shape))
         self.axis = _vector_axis(operation, b.target.lanes)
-        self.root = Frame(b, operation, self.axis, _works_on_bytes(operation, self.axis))
+        self.kept: dict[Expr, Expr] = {}  # for a reduction: the load that stands for its term afterwards
+        if self.axis in self.inner and operation.inner == 1 and self.shape[-1] <= _MOST_KEPT:
+            operation = operation.replace(value=self._keeping_terms(operation.value))
+        self.root = Frame(
+            b, operation, self.axis, works_on_bytes(operation) and _has_whole_vectors(operation, self.axis)
+        )
         packs = operation.output.dtype.itemsize == 1 and operation.value.op == "steps"
         self.unroll = 4 if packs or len(self.root.nodes) <= _UNROLLED_NODES else 2 if operation.inner else 1
         trips = [self._trips(axis) for axis in self.outer]
@@ -47,8 +56,22 @@ class _Nest:
         self.shared_axis = next(enough, trips.index(max(trips)))
 
     def emit(self) -> None:
-        if 0 not in self.shape:
-            self._walk(self.root, [self.root.site(1)], self.outer, self.root.nodes, self._element)
+        self._walk(self.root, [self.root.site(1)], self.outer, self.root.nodes, self._element)
+
+    def _keeping_terms(self, value: Expr) -> Expr:
+        """A costly term that is needed again after its reduction, as in softmax, waits on the stack."""
+        for reduction in (node for node in value.walk() if node.op == "reduce"):
+            (term,) = reduction.arguments
+            readers = sum(term in node.arguments for node in value.walk())
+            if readers > 1 and term.kind == "float32" and len(list(term.walk())) > _UNROLLED_NODES:
+                row = load(
+                    self.b.scratch(self.shape[-1] + self.b.target.lanes, np.float32)
+                    .at(slice(self.shape[-1]))
+                    .broadcast_to(self.shape)
+                )
+                self.kept[reduction] = row
+                return value.substitute({term: row, reduction: reduction})
+        return value
 
     def _element(self, frame: Frame, sites: Sequence[Site]) -> None:
         """Everything that happens at one position of the outer axes."""
@@ -71,6 +94,8 @@ class _Nest:
         def accumulate(frame: Frame, sites: Sequence[Site]) -> None:
             for total, site in zip(totals, sites, strict=False):
                 x = frame.value(term, site)
+                if node in self.kept:
+                    (frame.pointers[self.kept[node].detail] + site.steps[-1]).store(x)
                 if across_lanes and site.count < frame.lanes:
                     in_use = b.constant(Type("i1", frame.lanes), [i < site.count for i in range(frame.lanes)])
                     x = b.select(in_use, x, start)
@@ -142,7 +167,10 @@ def _vector_axis(operation: Loop, lanes: int) -> int:
             *operation.reads,
             *([] if operation.stores_once and axis >= operation.outer else [operation.output]),
         ]
-        per_vector = 2 + sum(1 if view.strides[axis] in (0, 1) else min(size, lanes) for view in views)
+        strides = (abs(view.strides[axis]) for view in views)
+        per_vector = 2 + sum(
+            max(stride, 1) if stride <= SHORT_STRIDE else min(size, lanes) for stride in strides
+        )
         across_lanes = 8 / np.prod(operation.shape[operation.outer :]) if axis >= operation.outer else 0
         return float(per_vector * -(-size // lanes) / max(size, 1) + across_lanes)
 
@@ -150,30 +178,9 @@ def _vector_axis(operation: Loop, lanes: int) -> int:
     return last_outer if operation.ordered else min((last_outer, last), key=cost)
 
 
-def _works_on_bytes(operation: Loop, axis: int) -> bool:
-    """Whether computing in 8 bits gives the same result, as for copies, table look-ups and maxima."""
-    views = [operation.output, *operation.reads]
-    if operation.scatter or any(
-        x.dtype.name not in ("int8", "uint8") or x.strides[axis] not in (0, 1) for x in views
-    ):
-        return False
-    types = {view.dtype for view in operation.reads}
-    exact: set[Expr] = (
-        set()
-    )  # the nodes whose whole value fits the one type; of others the low bits are right
-    for node in operation.value.walk():
-        if node.op == "constant" and len(types) == 1:
-            limits = np.iinfo(*types)
-            exact.update([node] if limits.min <= node.detail <= limits.max else [])
-        elif node.op == "load":
-            varies = any(view.strides[axis] for offset in node.arguments for view in offset.views())
-            if node.arguments and not (is_byte_table(node.detail) and varies):
-                return False
-            exact.update([node] if len(types) == 1 else [])
-        elif (node.detail if node.op == "reduce" else node.op) in ("min", "max") and exact >= set(
-            node.arguments
-        ):
-            exact.add(node)
-        elif node.op not in ("constant", "add", "sub", "and"):
-            return False
-    return True
+def _has_whole_vectors(operation: Loop, axis: int) -> bool:
+    """Whether memory is read and written without going lane by lane, but for tables of bytes."""
+    loads = [node for node in operation.value.walk() if node.op == "load" and not is_byte_table(node.detail)]
+    offsets = [view for node in loads for offset in node.arguments for view in offset.views()]
+    contiguous = all(view.strides[axis] in (-1, 0, 1) for view in (operation.output, *operation.reads))
+    return contiguous and not any(view.strides[axis] for view in offsets)

@@ -14,7 +14,7 @@ from armpy.backends.cpu.kernels import packing
 from armpy.backends.cpu.kernels.approximations import expand
 from armpy.backends.cpu.kernels.frame import Frame
 from armpy.backends.cpu.kernels.kernel import Kernel, tile_count
-from armpy.backends.cpu.kernels.tiling import Tile, product_tile
+from armpy.backends.cpu.kernels.tiling import PIPELINE, Tile, product_tile
 from armpy.backends.cpu.targets.portable import Dot
 
 S = TypeVar("S", bound=Store)
@@ -23,33 +23,45 @@ _CACHED_WEIGHT_BYTES = 192 << 10  # more than this, and a panel serves every pix
 
 
 class Sums:
-    """The accumulators of one tile, and where each of its pixels reads the input."""
+    """The accumulators of one tile, and where each of its pixels reads the input.
 
-    def __init__(self, b: Kernel, dot: Dot, rows: list[Pointer], initial: list[Value]) -> None:
-        self.b, self.dot = b, dot
+    A small tile has several sets, which take turns, so that no step waits for the one before.
+    """
+
+    def __init__(
+        self, b: Kernel, dot: Dot, rows: list[Pointer], initial: list[Value], run_steps: int
+    ) -> None:
+        self.b, self.dot, self.run_steps = b, dot, run_steps
         self.rows = rows + rows[-1:] * (-len(rows) % dot.rows_together)
-        self.totals = [list(map(Variable, row)) for row in dot.arrange(b, [initial] * len(self.rows))]
+        sets = max(min(PIPELINE // (len(self.rows) * len(initial)), run_steps // dot.steps_per_load // 4), 1)
+        starts = [initial, *[[value.like(0) for value in initial]] * (sets - 1)]
+        self.sets = [
+            [list(map(Variable, row)) for row in dot.arrange(b, [start] * len(self.rows))] for start in starts
+        ]
 
-    def add(self, offset: Index, weights: list[list[Value]]) -> None:
+    def add(self, offset: Index, weights: list[list[Value]], turn: int = 0) -> None:
         """Take a step for each list of weights, starting `offset` elements along the rows."""
         moved = self.rows[0]._replace(displacement=0) + offset
         rows = [moved._replace(displacement=moved.displacement + row.displacement) for row in self.rows]
-        self.dot.accumulate(self.b, self.totals, rows, weights)
+        self.dot.accumulate(self.b, self.sets[turn % len(self.sets)], rows, weights)
 
-    def add_run(self, offset: Index, steps: int, weights: Callable[[Index], list[Value]]) -> None:
-        """Take consecutive steps."""
-        dot, group = self.dot, self.dot.steps_per_load
-        looped = steps // group if steps > 3 else 0
-        if looped:
-            with self.b.loop(0, looped) as index:
-                self.add(
-                    index * (group * dot.width) + offset, [weights(index * group + at) for at in range(group)]
-                )
-        for step in range(looped * group, steps):
-            self.add(offset + step * dot.width, [weights(step)])
+    def add_run(self, offset: Index, weights: Callable[[Index], list[Value]]) -> None:
+        """Take the steps of one run of contiguous input."""
+        width, group, sets = self.dot.width, self.dot.steps_per_load, len(self.sets)
+        trips = self.run_steps // (group * sets) if self.run_steps > 3 else 0
+        if trips:
+            with self.b.loop(0, trips) as trip:
+                for turn in range(sets):
+                    first = trip * (group * sets) + turn * group
+                    self.add(first * width + offset, [weights(first + at) for at in range(group)], turn)
+        for step in range(trips * group * sets, self.run_steps):
+            self.add(offset + step * width, [weights(step)], step)
 
     def results(self) -> list[list[Value]]:
-        return self.dot.arrange(self.b, [[total.value for total in row] for row in self.totals])
+        by_row = (zip(*rows, strict=True) for rows in zip(*self.sets, strict=True))
+        return self.dot.arrange(
+            self.b, [[sum((x.value for x in rest), first.value) for first, *rest in row] for row in by_row]
+        )
 
 
 class Packed(NamedTuple):
@@ -91,7 +103,7 @@ def convolution(b: Kernel, operation: Convolution) -> None:
     with _tiles(b, operation, tile, [pixels], panels_first) as (frame, panel, _, (origin,)):
         initial = b.pointer(packed.sums) + panel * filters
         initial_sums = [(initial + at).load(b.target.lanes) for at in range(0, filters, b.target.lanes)]
-        sums = Sums(b, dot, _rows(origin, pixels, tile), initial_sums)
+        sums = Sums(b, dot, _rows(origin, pixels, tile), initial_sums, run_steps)
         weights = b.pointer(packed.weights) + panel * packed.weights.strides[0]
         with contextlib.ExitStack() as loops:
             run, offset = b.index(0), b.index(0)
@@ -99,7 +111,7 @@ def convolution(b: Kernel, operation: Convolution) -> None:
                 tap = loops.enter_context(b.loop(0, size))
                 run, offset = run * size + tap, offset + tap * stride
             weights += run * (run_steps * filters * dot.width)
-            sums.add_run(offset, run_steps, lambda step: vectors(weights, step))
+            sums.add_run(offset, lambda step: vectors(weights, step))
         if packed.spill:
             ranges, offsets, spilled = map(b.pointer, packed.spill)
             with b.loop((ranges + panel).load(), (ranges + panel + 1).load()) as step:
@@ -119,7 +131,13 @@ def matmul(b: Kernel, operation: MatMul) -> None:
     ]
     tile = product_tile(b.target, dot, *shares_columns, filters, left.shape[-1])  # type: ignore[call-arg]
     with _tiles(b, operation, tile, [pixels, columns], False) as (frame, _, first, (origin, panel)):
-        sums = Sums(b, dot, _rows(origin, pixels, tile), [b.constant(Type("float", lanes), 0)] * tile.vectors)
+        sums = Sums(
+            b,
+            dot,
+            _rows(origin, pixels, tile),
+            [b.constant(Type("float", lanes), 0)] * tile.vectors,
+            left.shape[-1],
+        )
 
         def vectors(step: Index) -> list[Value]:
             row = panel + first + step * right.strides[-2]
@@ -128,7 +146,7 @@ def matmul(b: Kernel, operation: MatMul) -> None:
                 for at in range(0, tile.vectors * lanes, lanes)
             ]
 
-        sums.add_run(0, left.shape[-1], vectors)
+        sums.add_run(0, vectors)
         _finish(frame, tile, sums)
 
 

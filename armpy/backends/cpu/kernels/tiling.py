@@ -8,7 +8,7 @@ from armpy.backends.cpu.targets.portable import Dot, Target
 
 _MOST_VECTORS = 8
 _MOST_PIXELS = 12
-_PIPELINE = 8  # independent multiply-adds that keep the units busy: two a cycle, four cycles each
+PIPELINE = 8  # independent multiply-adds that keep the units busy: two a cycle, four cycles each
 
 
 class Tile(NamedTuple):
@@ -29,7 +29,7 @@ def product_tile(target: Target, dot: Dot, height: int, width: int, filters: int
         rows = _padded_rows(tile, dot)
         products, loads = rows * tile.vectors, rows / dot.steps_per_load + tile.vectors
         # Even loads that the processor has slots for cost a little: they miss the cache now and then.
-        step = max(products, loads / target.loads_per_product, _PIPELINE) + 0.25 * loads + 0.25 * tile.vectors
+        step = max(products, loads / target.loads_per_product, PIPELINE) + 0.25 * loads + 0.25 * tile.vectors
         count = (
             tile_count(height, tile.height)
             * tile_count(width, tile.width)

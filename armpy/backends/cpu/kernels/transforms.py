@@ -40,9 +40,7 @@ def from_tiles(b: Kernel, operation: FromTiles) -> None:
             frame.define_product(sites[-1], patch[row][column])
             nothing = b.intrinsic("fmuladd", patch[row][column], 0.0, nothing)
         frame.store(sites)
-        with b.when(
-            nothing.compare("", nothing, "uno").convert("bitcast", Type(f"i{frame.lanes}")).compare("ne", 0)
-        ):
+        with b.when(b.any(nothing.compare("", nothing, "uno"))):
             alarm.store(b.constant(Type("i32"), 1))
 
 
