@@ -35,6 +35,12 @@ class Runtime:
     def load_network(self, network: OptimizedNetwork) -> LoadedNetwork:
         if not isinstance(network, OptimizedNetwork):
             raise GraphError(f"expected the result of armpy.optimize, got {type(network).__name__}")
+        try:
+            return self._load(network)
+        except MemoryError as error:
+            raise BackendError(f"the network does not fit in memory: {error}") from None
+
+    def _load(self, network: OptimizedNetwork) -> LoadedNetwork:
         factories = {}
         with contextlib.ExitStack() as on_failure:
             for backend in dict.fromkeys(part.backend for part in network.partitions):

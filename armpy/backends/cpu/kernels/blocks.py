@@ -17,15 +17,11 @@ def map_by_blocks(b: Kernel, operation: Loop) -> bool:
     loads = [node for node in operation.value.walk() if node.op == "load"]
     if operation.inner or operation.ordered or not last or operation.output.strides[last] != 1:
         return False
-    if (
-        shape[last] <= min(SHORT_STRIDE, b.target.lanes // 2)
-        and operation.output.strides[last - 1] == shape[last]
-    ):
-        if shape[last - 1] >= b.target.lanes and all(
-            abs(x.detail.strides[last - 1]) <= SHORT_STRIDE for x in loads
-        ):
-            _interleave(b, operation)
-            return True
+    short = shape[last] <= min(SHORT_STRIDE, b.target.lanes // 2) and shape[last - 1] >= b.target.lanes
+    dense = operation.output.strides[last - 1] == shape[last]
+    if short and dense and all(abs(x.detail.strides[last - 1]) <= SHORT_STRIDE for x in loads):
+        _interleave(b, operation)
+        return True
     for axis in range(last):
         turned = [
             x for x in loads if x.detail.strides[axis] == 1 and abs(x.detail.strides[last]) > SHORT_STRIDE
