@@ -251,8 +251,8 @@ def _normalizations(
 
 def _factors(match: _Matcher, factor: Tensor) -> Iterator[tuple[_Spread, Tensor | None]]:
     """The ways to read `factor` as `gamma / sqrt(spread)`."""
-    with_gamma = [pair for pair in match.operands(factor, "mul") if pair[1].is_constant]
-    for inverse, gamma in with_gamma or [(factor, None)]:
+    products = [(inverse, gamma) for inverse, gamma in match.operands(factor, "mul") if gamma.is_constant]
+    for inverse, gamma in [(factor, None), *products]:
         roots = [root for (root,) in match.operands(inverse, "reciprocal")]
         roots += [root for one, root in match.operands(inverse, "div") if _number(one) == 1]
         squares = [

@@ -39,7 +39,9 @@ def test_shape_arithmetic_and_branches_on_it_fold():
     text = """(float[n,6] x) => (float[] y) {
         s = Shape(x) n = Gather(s, zero) many = Greater(n, one)
         y = If(many) <
-            then_branch = a () => (float[] r) { h = Div(s, halves) t = Concat<axis=0>(h, rest) r = Reshape(x, t) },
+            then_branch = a () => (float[] r) {
+                h = Div(s, halves) t = Concat<axis=0>(h, rest) r = Reshape(x, t)
+            },
             else_branch = b () => (float[] r) { r = Neg(x) }>
     }"""
     source = model(text, zero=0, one=1, halves=[1, 2], rest=[-1])
@@ -78,6 +80,19 @@ def test_functions_cannot_expand_without_bound(last):
     text += "".join(function(f"F{i}", f"t = local.F{i + 1}(x) y = local.F{i + 1}(t)") for i in range(40))
     with pytest.raises(armpy.ParseError, match=r"expand to more|cycle"):
         parse(model(text))
+
+
+def test_constants_cannot_grow_without_bound(monkeypatch):
+    monkeypatch.setattr("armpy.parsers.onnx.builder._FREE_BYTES", 1 << 20)
+    doublings = " ".join(f"c{i + 1} = Concat<axis=0>(c{i}, c{i})" for i in range(24))
+    with pytest.raises(armpy.UnsupportedError, match="far more constants"):
+        parse(model(f"() => (float[] c24) {{ {doublings} }}", c0=normal(1)))
+
+
+def test_names_must_be_text():
+    data = model("(float[3] name) => (float[] y) { y = Neg(name) }").SerializeToString()
+    with pytest.raises(armpy.ParseError, match="UTF-8"):
+        armpy.parse(data.replace(b"name", b"na\xff\xff"))
 
 
 def test_files_as_editors_leave_them():

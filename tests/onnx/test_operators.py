@@ -15,22 +15,34 @@ def node(call, shape, opset=21, outputs="y", **constants):
 
 
 CASES = {
-    "conv 1d": node("Conv<strides=[2], pads=[1,2], dilations=[2]>(x, w, b)", (2, 3, 11), w=normal(4, 3, 3), b=normal(4)),
+    "conv 1d": node(
+        "Conv<strides=[2], pads=[1,2], dilations=[2]>(x, w, b)", (2, 3, 11), w=normal(4, 3, 3), b=normal(4)
+    ),
     "conv 3d": node('Conv<auto_pad="SAME_UPPER">(x, w)', (1, 2, 3, 4, 5), w=normal(3, 2, 2, 2, 3)),
-    "conv lower": node('Conv<auto_pad="SAME_LOWER", strides=[2,1]>(x, w)', (1, 2, 5, 5), w=normal(3, 2, 2, 4)),
+    "conv lower": node(
+        'Conv<auto_pad="SAME_LOWER", strides=[2,1]>(x, w)', (1, 2, 5, 5), w=normal(3, 2, 2, 4)
+    ),
     "conv groups": node("Conv<group=2>(x, w, b)", (1, 4, 5, 5), w=normal(6, 2, 3, 3), b=normal(6)),
     "depthwise": node("Conv<group=3, pads=[1,0,0,1]>(x, w)", (1, 3, 5, 5), w=normal(6, 1, 3, 3)),
     "transposed groups": node(
         "ConvTranspose<group=2, strides=[2,3], pads=[1,0,0,2], output_padding=[1,2]>(x, w, b)",
-        (1, 4, 3, 3), w=normal(4, 3, 3, 4), b=normal(6),
+        (1, 4, 3, 3),
+        w=normal(4, 3, 3, 4),
+        b=normal(6),
     ),
-    "transposed lower": node('ConvTranspose<auto_pad="SAME_LOWER", strides=[2]>(x, w)', (1, 2, 4), w=normal(2, 3, 3)),
-    "transposed size": node("ConvTranspose<output_shape=[6,7], strides=[2,2]>(x, w)", (1, 2, 3, 3), w=normal(2, 1, 3, 3)),
+    "transposed lower": node(
+        'ConvTranspose<auto_pad="SAME_LOWER", strides=[2]>(x, w)', (1, 2, 4), w=normal(2, 3, 3)
+    ),
+    "transposed size": node(
+        "ConvTranspose<output_shape=[6,7], strides=[2,2]>(x, w)", (1, 2, 3, 3), w=normal(2, 1, 3, 3)
+    ),
     "matmul vector": node("MatMul(x, w)", (5,), w=normal(5, 3)),
     "matmul left": node("MatMul(w, x)", (2, 5, 3), w=normal(4, 5)),
     "gemm": node("Gemm<transA=1, alpha=0.5, beta=2.0>(x, w, c)", (5, 2), w=normal(5, 3), c=normal(2, 1)),
     "gemm bias": node("Gemm<transB=1, beta=2.0>(x, w, c)", (2, 5), w=normal(3, 5), c=normal(1, 3)),
-    "einsum": node('Einsum<equation="b...qd,kd,k->q...b">(x, w, v)', (2, 3, 4, 5), w=normal(6, 5), v=normal(6)),
+    "einsum": node(
+        'Einsum<equation="b...qd,kd,k->q...b">(x, w, v)', (2, 3, 4, 5), w=normal(6, 5), v=normal(6)
+    ),
     "softmax 11": node("Softmax(x)", (2, 3, 4), 11),
     "log softmax 11": node("LogSoftmax<axis=-2>(x)", (2, 3, 4), 11),
     "reduce 11": node("ReduceSum<axes=[0,-1], keepdims=0>(x)", (2, 3, 4), 11),
@@ -44,18 +56,37 @@ CASES = {
     "pad and crop": node('Pad<mode="reflect">(x, p)', (4, 5), p=[-1, 2, 2, -1]),
     "gather scalar": node("Gather<axis=1>(x, i)", (2, 3, 4), i=-1),
     "gather elements": node("GatherElements(x, i)", (3, 4), i=[[-1, 0, 2]]),
-    "resize channels last": node('Resize<mode="linear">(x, "", s)', (1, 3, 4, 2), s=np.float32([1, 2, 1.5, 1])),
+    "resize channels last": node(
+        'Resize<mode="linear">(x, "", s)', (1, 3, 4, 2), s=np.float32([1, 2, 1.5, 1])
+    ),
     "resize every axis": node('Resize<mode="linear">(x, "", "", s)', (3, 4), s=[5, 3]),
     "lstm": node(
-        'LSTM<direction="bidirectional", hidden_size=4>(x, w, r, b, "", h, c, p)', (3, 2, 5), 21, "y, z, u",
-        w=normal(2, 16, 5), r=normal(2, 16, 4), b=normal(2, 32), h=normal(2, 2, 4), c=normal(2, 2, 4), p=normal(2, 12),
+        'LSTM<direction="bidirectional", hidden_size=4>(x, w, r, b, "", h, c, p)',
+        (3, 2, 5),
+        21,
+        "y, z, u",
+        w=normal(2, 16, 5),
+        r=normal(2, 16, 4),
+        b=normal(2, 32),
+        h=normal(2, 2, 4),
+        c=normal(2, 2, 4),
+        p=normal(2, 12),
     ),
     "gru": node(
-        'GRU<direction="bidirectional", hidden_size=4, linear_before_reset=1>(x, w, r, b, n, h)', (3, 2, 5), 21, "y, z",
-        w=normal(2, 12, 5), r=normal(2, 12, 4), b=normal(2, 24), n=np.int32([3, 3]), h=normal(2, 2, 4),
+        'GRU<direction="bidirectional", hidden_size=4, linear_before_reset=1>(x, w, r, b, n, h)',
+        (3, 2, 5),
+        21,
+        "y, z",
+        w=normal(2, 12, 5),
+        r=normal(2, 12, 4),
+        b=normal(2, 24),
+        n=np.int32([3, 3]),
+        h=normal(2, 2, 4),
     ),
-    "rnn": node('RNN<activations=["Relu"], hidden_size=4>(x, w, r)', (3, 2, 5), w=normal(1, 4, 5), r=normal(1, 4, 4)),
-}  # fmt: skip
+    "rnn": node(
+        'RNN<activations=["Relu"], hidden_size=4>(x, w, r)', (3, 2, 5), w=normal(1, 4, 5), r=normal(1, 4, 4)
+    ),
+}
 
 
 @pytest.mark.parametrize("name", CASES)

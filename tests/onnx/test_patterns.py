@@ -15,7 +15,8 @@ CONSTANTS |= {"gamma": normal(4), "beta": normal(4), "w": normal(4, 4), "last": 
 CONSTANTS |= {"zeros": np.zeros((4, 4), "f"), "always": np.ones(4, bool)}
 
 ERF = "u = Div(x, root2) e = Erf(u) g = Add(e, one)"
-TANH = "k = Mul(p, cubic) s = Add(x, k) u = Mul(s, slope) t = Tanh(u) g = Add(one, t) h = Mul(x, half) y = Mul(h, g)"
+TANH = "k = Mul(p, cubic) s = Add(x, k) u = Mul(s, slope) t = Tanh(u) g = Add(one, t)"
+TANH += " h = Mul(x, half) y = Mul(h, g)"
 CENTRED = "m = ReduceMean(x, last) d = Sub(x, m) q = Pow(d, two)"
 ROOT = "v = ReduceMean(q, last) e = Add(v, eps) r = Sqrt(e)"
 POWERS = "m = ReduceMax(x, last) d = Sub(x, m) e = Exp(d) s = ReduceSum(e, last)"
@@ -37,7 +38,8 @@ RECOGNIZED = {
     ),
     "layer norm, no gamma": (f"{CENTRED} {ROOT} n = Div(d, r) y = Add(n, beta)", "layer_normalization"),
     "keras layer norm": (
-        f"{CENTRED} {ROOT} i = Reciprocal(r) f = Mul(i, gamma) a = Mul(x, f) b = Mul(m, f) c = Sub(beta, b) y = Add(a, c)",
+        f"{CENTRED} {ROOT} i = Reciprocal(r) f = Mul(i, gamma) "
+        "a = Mul(x, f) b = Mul(m, f) c = Sub(beta, b) y = Add(a, c)",
         "layer_normalization",
     ),
     "rms norm": (
@@ -69,7 +71,7 @@ NEAR_MISSES = {
     "beta before gamma": f"{CENTRED} {ROOT} n = Div(d, r) p = Add(n, beta) y = Mul(p, gamma)",
     "a number over the scores": "s = Div(three, x) y = Softmax(s)",
     "shared queries": "q = MatMul(x, w) s = MatMul(q, q) y = Div(s, three)",
-    "a sum over another axis": "m = ReduceMax(x, last) d = Sub(x, m) e = Exp(d) s = ReduceSum(e, other) y = Div(e, s)",
+    "a sum over another axis": f"{POWERS} t = ReduceSum(e, other) y = Div(e, t)",
 }
 
 

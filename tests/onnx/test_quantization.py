@@ -68,7 +68,8 @@ def test_ties_round_to_even_before_the_zero_point_is_added(zero, backend):
 def test_training_style_qdq_collapses(backend):
     """Float weights behind a Q and a DQ, a float bias, and a Relu before the output's Q."""
     text = """(int8[1,4,9] x) => (int8[] y) {
-        r = DequantizeLinear(x, s, z) q = QuantizeLinear<axis=0>(w, ws, wz) v = DequantizeLinear<axis=0>(q, ws, wz)
+        r = DequantizeLinear(x, s, z) q = QuantizeLinear<axis=0>(w, ws, wz)
+        v = DequantizeLinear<axis=0>(q, ws, wz)
         c = Conv(r, v, b) a = Relu(c) y = QuantizeLinear(a, s, z)
     }"""
     weights = {
@@ -84,7 +85,8 @@ def test_training_style_qdq_collapses(backend):
 
 def test_a_bias_finer_than_the_products_is_kept():
     text = """(int8[4,1] x) => (int8[] y) {
-        r = DequantizeLinear(x, one) v = DequantizeLinear(w, one) g = Gemm(r, v, b) y = QuantizeLinear(g, s, z)
+        r = DequantizeLinear(x, one) v = DequantizeLinear(w, one)
+        g = Gemm(r, v, b) y = QuantizeLinear(g, s, z)
     }"""
     source = model(
         text, one=np.float32(1), w=np.int8([[1]]), b=np.float32([0.4]), s=np.float32(0.1), z=np.int8(0)

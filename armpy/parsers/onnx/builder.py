@@ -26,13 +26,15 @@ from armpy.graph.network_base import MAX_LAYERS
 from armpy.parsers.onnx.tensors import UNIT, plain_constant
 
 _MOST_GENERATED = 1 << 24  # elements of a table that no data in the file stands behind
+_FREE_BYTES, _MOST_GROWTH = 1 << 30, 64  # of all computed constants, beyond the size of the file's own
 
 
 class Builder(GraphBuilder):
     """Layers cost nothing unless an output depends on them, so converters may add some in case."""
 
-    def __init__(self, fold: Evaluate) -> None:
+    def __init__(self, fold: Evaluate, given_bytes: int) -> None:
         super().__init__(fold)
+        self._allowance = _FREE_BYTES + _MOST_GROWTH * given_bytes
         self.label = ""  # the name for new layers
         self.producers: dict[Tensor, Layer] = {}  # of folded constants too
         self.names: dict[Tensor, str] = {}  # of the ONNX value that a tensor stands for
@@ -40,9 +42,17 @@ class Builder(GraphBuilder):
     def append(self, layer: Layer) -> tuple[Tensor, ...]:
         if len(self.layers) >= MAX_LAYERS:
             raise UnsupportedError(f"the network is over the limit of {MAX_LAYERS} layers")
+        if all(x.is_constant for x in layer.inputs):
+            self.spend(sum(x.info.nbytes for x in layer.outputs))
         outputs = super().append(layer := layer.replace(name=layer.name or self.label))
         self.producers.update(dict.fromkeys(outputs, layer.replace(outputs=outputs)))
         return outputs
+
+    def spend(self, size: int) -> None:
+        """Count the bytes of computed constants, which a few nodes could otherwise double without end."""
+        self._allowance -= size
+        if self._allowance < 0:
+            raise UnsupportedError("the model computes far more constants than its size can justify")
 
     def ancestry(self, outputs: Sequence[Tensor]) -> Subgraph:
         """The layers and inputs that `outputs` depend on."""

@@ -38,6 +38,7 @@ _COMPUTES = (
     layers.ResizeDescriptor,
     layers.SoftmaxDescriptor,
 )
+_ARITHMETIC = ("add", "sub", "mul")
 
 Steps = list[tuple[Layer, int]]
 """Layers that each take the one before as their first input, and which of their outputs goes on."""
@@ -57,16 +58,14 @@ def quantize(graph: Builder, x: Tensor, dtype: DataType, quantization: Quantizat
 def _quantized_layer(graph: Builder, layer: Layer, quantizer: layers.QuantizeDescriptor) -> Tensor | None:
     descriptor = layer.descriptor
     if isinstance(descriptor, layers.DequantizeDescriptor):
-        (x,) = layer.inputs
-        same = (x.dtype, x.info.quantization) == (quantizer.dtype, quantizer.quantization)
-        return x if same else graph.add(quantizer, x)
-    binary = isinstance(descriptor, layers.ElementwiseBinaryDescriptor)
-    if not (isinstance(descriptor, _COMPUTES) or (binary and descriptor.operation in ("add", "sub", "mul"))):  # type: ignore[attr-defined]
+        (source,) = layer.inputs
+        same = (source.dtype, source.info.quantization) == (quantizer.dtype, quantizer.quantization)
+        return source if same else graph.add(quantizer, source)
+    if not (isinstance(descriptor, _COMPUTES) or getattr(descriptor, "operation", None) in _ARITHMETIC):
         return None
     count = 2 if isinstance(descriptor, Weighted) else len(layer.inputs)
-    inputs = [
-        x for real in layer.inputs[:count] if (x := _stored(graph, real)) and x.dtype.dtype.itemsize == 1
-    ]
+    stored = (_stored(graph, real) for real in layer.inputs[:count])
+    inputs = [x for x in stored if x and x.dtype.dtype.itemsize == 1]
     if len(inputs) < count:
         return None
     for bias in layer.inputs[count:]:

@@ -4,9 +4,10 @@ import contextlib
 import graphlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import external_data_helper, helper, inliner, version_converter
 
 from armpy.errors import ParseError, UnsupportedError
@@ -36,6 +37,10 @@ def read(data: bytes, folder: Path | None) -> tuple[onnx.ModelProto, dict[str, V
         raise ParseError(f"the file is not a whole ONNX model: {error}") from None
     if not model.graph.output or not model.opset_import:
         raise ParseError("the file is not a whole ONNX model: it has no outputs or no opset")
+    names = [value.name for value in (*model.graph.input, *model.graph.initializer)]
+    names += (name for node in walk(model.graph.node) for name in (node.name, *node.output))
+    if not all(isinstance(name, str) for name in names):  # protobuf gives bytes then
+        raise ParseError("the file is damaged: a name is not valid UTF-8")
     if model.graph.sparse_initializer:
         raise UnsupportedError("sparse initializers are not supported")
     if (version := opset(model)) > onnx.defs.onnx_opset_version():
@@ -123,10 +128,11 @@ def check(model: onnx.ModelProto) -> None:
 
 def _check_expansion(model: onnx.ModelProto) -> None:
     """Functions that call each other twice over would take the inliner exponential time and memory."""
-    bodies = {(function.domain, function.name, function.overload): function for function in model.functions}
+    bodies: dict[object, Any] = {(each.domain, each.name, each.overload): each for each in model.functions}
+    bodies[None] = model.graph
     calls = {
         key: [(node.domain, node.op_type, node.overload) for node in walk(body.node)]
-        for key, body in {**bodies, None: model.graph}.items()
+        for key, body in bodies.items()
     }
     sizes: dict[object, int] = {}
     for key in graphlib.TopologicalSorter(calls).static_order():

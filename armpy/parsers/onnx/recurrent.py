@@ -18,13 +18,13 @@ class Direction(NamedTuple):
     """One pass over a sequence of shape (steps, batch, features)."""
 
     x: Tensor
+    number: int
     reverse: bool
+    states: Sequence[Tensor]
     weights: Tensor
     recurrent_weights: Tensor
     bias: Tensor
     recurrent_bias: Tensor
-    states: Sequence[Tensor]
-    number: int
 
 
 @converts("LSTM")
@@ -171,7 +171,7 @@ def _recur(
     results = []
     for index, reverse in enumerate(reversals):
         own, starts = ([graph.pick(each, 0, index) for each in group] for group in (parameters, states))
-        results.append(run(Direction(x, reverse, *own, states=starts, number=index)))  # type: ignore[misc]
+        results.append(run(Direction(x, index, reverse, starts, *own)))
     sequences, *last = zip(*results, strict=True)
     y = graph.add(layers.StackDescriptor(1), *sequences)
     y = graph.transpose(y, 2, 0, 1, 3) if order[0] else y

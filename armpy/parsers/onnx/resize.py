@@ -44,6 +44,7 @@ def resize(
         node.flag("exclude_outside"),
         node.real("cubic_coeff_a", -0.75),
     )
+    require(-4 <= cubic <= 0, f"cubic_coeff_a must be from -4 to 0, got {cubic}")
     targets = _targets(node, x, scales, sizes)
     TensorInfo([size for size, _ in targets])
     positions = [
@@ -105,7 +106,7 @@ def _targets(node: Node, x: Tensor, scales: Tensor | None, sizes: Tensor | None)
 
 
 def _positions(transform: str, extent: int, size: int, scale: float) -> Array:
-    """In float32, so that a position at the border of two pixels falls on the side that ONNX Runtime's does."""
+    """In float32, so that a position between two pixels falls on the side that ONNX Runtime's does."""
     outputs = indices(size).astype(np.float32)
     if scale == 1:
         return outputs
@@ -113,8 +114,8 @@ def _positions(transform: str, extent: int, size: int, scale: float) -> Array:
         if not math.isclose(extent * scale, size, rel_tol=1e-6):
             # ONNX's reference aligns with the fractional size, and ONNX Runtime with the whole one.
             raise UnsupportedError(
-                f"attribute coordinate_transformation_mode=align_corners is ambiguous for {extent} * {scale:g} "
-                "elements: give sizes instead of scales"
+                "attribute coordinate_transformation_mode=align_corners is ambiguous for "
+                f"{extent} * {scale:g} elements: give sizes instead of scales"
             )
         return outputs * (extent - 1) / max(size - 1, 1)
     if transform == "asymmetric":

@@ -42,21 +42,27 @@ def range_(graph: Builder, node: Node, start: Tensor, limit: Tensor, delta: Tens
     first, stop, step = scalar(start, "start"), scalar(limit, "limit"), scalar(delta, "delta")
     require(step and math.isfinite((stop - first) / step), f"cannot step from {first} to {stop} by {step}")
     count = math.ceil((stop - first) / step) if start.dtype.is_float else -((first - stop) // step)
-    return like(start, first + indices(max(int(count), 0)) * step)
+    return _table(graph, like(start, first + indices(max(int(count), 0)) * step))
 
 
 @converts("EyeLike")
 def eye_like(graph: Builder, node: Node, x: Tensor) -> Tensor:
     require_rank(x.info, 2)
     dtype = data_type(node.integer("dtype", type_code(x.dtype)))
-    return plain_constant((_diagonals(x) == node.integer("k", 0)).astype(dtype.dtype))
+    return graph.cast(_table(graph, plain_constant(_diagonals(x) == node.integer("k", 0))), dtype)
 
 
 @converts("Trilu")
 def trilu(graph: Builder, node: Node, x: Tensor, k: Tensor | None = None) -> Tensor:
     require(x.info.rank >= 2, f"the input needs two axes or more, got {x.shape}")
     keeps = np.greater_equal if node.flag("upper", True) else np.less_equal
-    return graph.select(keeps(_diagonals(x), scalar(k, "k") if k else 0), x, like(x, 0))
+    mask = plain_constant(keeps(_diagonals(x), scalar(k, "k") if k else 0))
+    return graph.select(_table(graph, mask), x, like(x, 0))
+
+
+def _table(graph: Builder, table: Tensor) -> Tensor:
+    graph.spend(table.info.nbytes)
+    return table
 
 
 def _diagonals(x: Tensor) -> Array:

@@ -4,6 +4,7 @@ import graphlib
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import onnx
 from onnx import AttributeProto, helper, inliner
@@ -95,7 +96,7 @@ class Scope:
         return replace(self, values=self.values.new_child()).translate(taken)
 
     def _expand(self, proto: onnx.NodeProto, inputs: Sequence[Tensor | None]) -> list[Value]:
-        """Translate the simpler operators by which ONNX defines this one, for these inputs' types."""
+        """Translate the simpler operators by which ONNX defines this one for these inputs."""
         values = {name: x for name, x in zip(proto.input, inputs, strict=True) if x}
         outputs = list(filter(None, proto.output))
         body = helper.make_graph([proto], "function", [], [])
@@ -109,7 +110,9 @@ class Scope:
             model.graph.node[0].domain = ""
             given = {attribute.name for attribute in proto.attribute}
             attributes = onnx.defs.get_schema(proto.op_type, version).attributes
-            defaults = (attribute.default_value for name, attribute in attributes.items() if name not in given)
+            defaults = (
+                attribute.default_value for name, attribute in attributes.items() if name not in given
+            )
             model.graph.node[0].attribute.extend(default for default in defaults if default.name)
             check(model)
             model = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
@@ -132,7 +135,7 @@ def _function_opset(operator: str, version: int) -> int:
     """The opset nearest to `version` in which ONNX defines an operator by others, or 0."""
     if not onnx.defs.has(operator, version):
         return 0
-    schema = onnx.defs.get_schema(operator, version)
+    schema: Any = onnx.defs.get_schema(operator, version)
     versions = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
     return max((other for other in versions if other <= version), default=min(versions, default=0))
 

@@ -15,6 +15,7 @@ from armpy.parsers.onnx.node import Node, converts
 
 NCHW = DataLayout.NCHW
 _UNIT_AXIS = WindowAxis(1, 1)
+_MOST_PADDING = 1 << 20  # positions
 
 
 @converts("Conv")
@@ -138,9 +139,13 @@ def _window(node: Node, x: Tensor, size: Shape) -> Window:
     steps = _steps(node, count)
     if scheme.startswith("SAME"):
         window = make_window(x.shape[2:], size, *steps, "same")
-        flipped = (axis._replace(before=axis.after, after=axis.before) for axis in window)
-        return window if scheme == "SAME_UPPER" else tuple(flipped)
-    return tuple(map(WindowAxis, x.shape[2:], size, *steps, *zip(*pads, strict=True)))
+        if scheme == "SAME_LOWER":
+            window = tuple(axis._replace(before=axis.after, after=axis.before) for axis in window)
+    else:
+        window = tuple(map(WindowAxis, x.shape[2:], size, *steps, *zip(*pads, strict=True)))
+    reach = math.prod(max(axis.padded, axis.span) for axis in window)
+    require(reach <= _MOST_PADDING + 8 * math.prod(x.shape[2:]), f"its padding or window dwarfs {x.shape}")
+    return window
 
 
 def _steps(node: Node, count: int) -> tuple[Shape, Shape]:
