@@ -121,8 +121,8 @@ def far_from_zero(s, x):
 
 @makes("DIV", ("float32", "int32", *EIGHT_BIT), (0, 5))
 def divide(s, code, x):
-    if x.quantization:  # LiteRT overflows on a dividend one step below zero
-        s.feeds[x][s.feeds[x] == x.quantization[1] - 1] = x.quantization[1]
+    if x.quantization:  # LiteRT overflows on a dividend one step from zero, if the quotient is negative
+        s.feeds[x][abs(s.feeds[x].astype(int) - x.quantization[1]) == 1] = x.quantization[1]
     return s.rescaled(code, x, far_from_zero(s, x), fused_activation_function=s.choice(ACTIVATIONS))
 
 

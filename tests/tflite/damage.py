@@ -109,7 +109,12 @@ def main(backend, mutations, seed=0):
     else:
         changes = (with_bytes_changed, with_a_field_changed)
         damaged = (source.choice(changes)(source.choice(models), source) for _ in range(int(mutations)))
-    attempt(models[0], backend)
+    survey(models[0], damaged, backend)
+
+
+def survey(sound, damaged, backend):
+    """The sound model loads the backend's libraries before the cap is set."""
+    attempt(sound, backend)
     with open("/proc/self/statm") as sizes:
         mapped = int(sizes.read().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (mapped + MEMORY,) * 2)

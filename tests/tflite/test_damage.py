@@ -16,8 +16,8 @@ MUTATIONS = {"ref": 3000, "cpu": 150, "cl": 15}  # by what a compilation costs
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is measured in /proc")
 
 
-def endings(*arguments):
-    command = [sys.executable, "-m", "tests.tflite.damage", *map(str, arguments)]
+def endings(*arguments, module="tests.tflite.damage"):
+    command = [sys.executable, "-m", module, *map(str, arguments)]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=600)
     assert done.returncode == 0 and "FAULT" not in done.stdout, done.stdout + done.stderr
     return ast.literal_eval(done.stdout.splitlines()[-1])

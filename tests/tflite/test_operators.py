@@ -48,7 +48,7 @@ def check_graph(source, backend):
     x = sampler.input(sampler.shape(sampler.choice((4, 4, 4, 3, 2))), dtype)
     errors = {x: 0}
     for _ in range(sampler.randint(2, 6)):
-        sampler.pool = [y for y in errors if len(y.shape) <= 5 and 0 < np.prod(y.shape) <= 5000]
+        sampler.pool = [y for y in errors if len(y.shape) <= 5 and 0 < np.prod(y.shape) <= 12_000]
         x = sampler.choice((sampler.pool[-1], sampler.pool[-1], sampler.choice(sampler.pool)))
         fitting = [code for code, kind in KINDS if kind == dtype and len(x.shape) in MAKERS[code].ranks]
         chainable = [code for code in fitting if MAKERS[code].gain]

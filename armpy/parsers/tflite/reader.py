@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 import tflite
 from flatbuffers.number_types import Int32Flags
+from flatbuffers.table import Table
 
 from armpy.errors import ParseError, UnsupportedError
 from armpy.graph import Array, Shape
@@ -18,8 +19,9 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 SCHEMA_VERSION = 3
-_EMPTY_TABLE = struct.pack("<IHHi", 8, 4, 4, 4)  # a root offset, a list of no fields, and the table
+_EMPTY_TABLE = struct.pack("<HHi", 4, 4, 4)  # a list of no fields, and at offset 4 the table
 _OVERRUNS = (struct.error, TypeError, ValueError, IndexError, OverflowError)
+_INT32, _UINT16 = struct.Struct("<i").unpack_from, struct.Struct("<H").unpack_from
 _EXTERNAL_BUFFER_FIELD = 10  # of a tensor; newer than the `tflite` package
 
 
@@ -38,6 +40,23 @@ def reads_file(function: Callable[P, R]) -> Callable[P, R]:
             raise ParseError("the TFLite file is cut short or damaged: an offset points outside it") from None
 
     return checked
+
+
+class _QuickTable(Table):  # type: ignore[misc]
+    """Finds a field in a quarter of the library's calls, which are otherwise much of a parse."""
+
+    __slots__ = ()
+
+    def Offset(self, slot: int) -> int:
+        fields = self.Pos - _INT32(self.Bytes, self.Pos)[0]
+        offset: int = _UINT16(self.Bytes, fields + slot)[0] if slot < _UINT16(self.Bytes, fields)[0] else 0
+        return offset
+
+
+def _quick(accessors: Any) -> Any:
+    if accessors is not None:
+        accessors._tab.__class__ = _QuickTable
+    return accessors
 
 
 class SparseAxis(NamedTuple):
@@ -87,14 +106,14 @@ class ModelFile:
             raise ParseError("not a TFLite model: it lacks the identifier 'TFL3'")
         self.data = data
         self._allowance = 16 * len(data)
-        self._model = model = tflite.Model.GetRootAs(data)
+        self._model = model = _quick(tflite.Model.GetRootAs(data))
         if model.Version() != SCHEMA_VERSION:
             raise UnsupportedError(f"expected TFLite schema version {SCHEMA_VERSION}, got {model.Version()}")
         self.signature = self._choose(
             dict(map(self._signature, self._each(model, "SignatureDefs"))), signature
         )
         _check_index("subgraph", self.signature.subgraph, model.SubgraphsLength())
-        self._graph = graph = model.Subgraphs(self.signature.subgraph)
+        self._graph = graph = _quick(model.Subgraphs(self.signature.subgraph))
         self._tensor_count, self._buffer_count = graph.TensorsLength(), model.BuffersLength()
         self._tensors: dict[int, TensorRecord] = {}
         self._codes = [self._code(table) for table in self._each(model, "OperatorCodes")]
@@ -113,13 +132,11 @@ class ModelFile:
         return -1 in self._list(self._graph.Tensors(index).ShapeSignatureAsNumpy())
 
     @reads_file
-    def options(self, operator: OperatorRecord, kind: type[Any]) -> SimpleNamespace:
+    def options(self, operator: OperatorRecord, kind: Any) -> SimpleNamespace:
         """As in LiteRT, a missing table, or one of another kind, stands for the defaults."""
-        options = kind.GetRootAs(_EMPTY_TABLE)
-        if operator.table.BuiltinOptionsType() == getattr(tflite.BuiltinOptions, kind.__name__) and (
-            table := operator.table.BuiltinOptions()
-        ):
-            options.Init(self.data, table.Pos)
+        matches = operator.table.BuiltinOptionsType() == getattr(tflite.BuiltinOptions, kind.__name__)
+        table, options = operator.table.BuiltinOptions() if matches else None, kind()
+        options._tab = _QuickTable(self.data, table.Pos) if table else _QuickTable(_EMPTY_TABLE, 4)
         fields = {name: read(options) for name, read in _accessors(kind).items()}
         for name in fields.keys() & {"new_shape", "squeeze_dims"}:
             fields[name] = self._list(fields[name])
@@ -165,14 +182,15 @@ class ModelFile:
     def _operator(self, table: Any) -> OperatorRecord:
         _check_index("operator code", index := table.OpcodeIndex(), len(self._codes))
         inputs, outputs = self._list(table.InputsAsNumpy()), self._list(table.OutputsAsNumpy())
-        return OperatorRecord(*self._codes[index], inputs, outputs, table)
+        code, is_custom = self._codes[index]
+        return OperatorRecord(code, is_custom, inputs, outputs, table)
 
     @reads_file
     def _tensor(self, index: int) -> TensorRecord:
-        table = self._graph.Tensors(index)
+        table = _quick(self._graph.Tensors(index))
         name = self._text(table.Name()) or f"tensor_{index}"
         scales, zero_points, axis = _NOTHING, _NOTHING, 0
-        if quantization := table.Quantization():
+        if quantization := _quick(table.Quantization()):
             if kind := quantization.DetailsType():
                 scheme = {1: "custom", 2: "blockwise", 3: "multi-axis"}.get(kind, "unknown")
                 raise UnsupportedError(f"tensor {name!r} has {scheme} quantization, which is not supported")
@@ -193,7 +211,7 @@ class ModelFile:
         if index == 0:
             return _NOTHING
         _check_index("buffer", index, self._buffer_count)
-        table = self._model.Buffers(index)
+        table = _quick(self._model.Buffers(index))
         data = _array(table.DataAsNumpy())
         outside = None if data.size else self._outside(table.Offset(), table.Size)
         return data if outside is None else outside
@@ -227,7 +245,7 @@ class ModelFile:
     def _each(self, table: Any, field: str) -> list[Any]:
         count = getattr(table, f"{field}Length")()
         self._spend(4 * count)
-        return list(map(getattr(table, field), range(count)))
+        return [_quick(getattr(table, field)(index)) for index in range(count)]
 
     def _list(self, vector: Array | int) -> Shape:
         array = _array(vector)

@@ -33,8 +33,9 @@ def strided_slice(op: Operator) -> Tensor:
     x = op.input(0)
     keys = _strided_keys(op, x.shape)
     cuts = [key for key in keys if key is not None]
-    start, stop, step = (tuple(cut[field] for cut in cuts) for field in range(3))
-    descriptor = layers.SliceDescriptor(start, stop, step)
+    descriptor = layers.SliceDescriptor(
+        tuple(cut.start for cut in cuts), tuple(cut.stop for cut in cuts), tuple(cut.step for cut in cuts)
+    )
     if not any(key is None or key.shrinks for key in keys):
         return op.add(descriptor, x)
     part = op.step(descriptor, x)

@@ -52,7 +52,7 @@ def densify(record: TensorRecord, values: Array) -> Array:
             offsets = (offsets[:, None] + np.arange(dense_size) * strides[axis]).ravel()
             continue
         require(segments.size == offsets.size + 1 and segments[0] == 0, "the wrong number of segments")
-        counts = np.diff(segments.astype(np.int64))
+        counts: Array = np.diff(segments.astype(np.int64))
         fits = ((counts >= 0) & (counts <= extents[axis])).all() and segments[-1] == indices.size
         require(fits, "segments that do not fit its indices")
         require(((indices >= 0) & (indices.astype(np.int64) < extents[axis])).all(), "an index out of range")
