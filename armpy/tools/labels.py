@@ -17,7 +17,7 @@ def read_labels(path: FilePath, classes: int) -> list[str]:
     A list of another length is refused, since it would shift every answer. The exception is a first label
     "background", which is dropped for a model that has one class fewer.
     """
-    lines = [line.strip() for line in read_lines(path)]
+    lines = [" ".join(line.split()) for line in read_lines(path)]
     if Path(path).suffix.lower() == ".json":
         lines = _json_lines(path, "\n".join(lines))
     filled = [line for line in lines if line.strip(',;"') and not line.startswith("# ")]
@@ -30,10 +30,10 @@ def read_labels(path: FilePath, classes: int) -> list[str]:
     for labels in (filled, filled[background_first:], lines):
         if len(labels) == classes:
             return [_unquoted(label) for label in labels]
-    hint = "; if the model's class 0 is the background, add that as the first line" * (
-        len(filled) == classes - 1
-    )
-    raise ArmpyError(f"{path} has {len(filled)} labels, but the model has {classes} classes{hint}")
+    hint = "each line must be a label, or an index and then a label"
+    if len(filled) == classes - 1:
+        hint = "if the model's class 0 is the background, add that as the first line"
+    raise ArmpyError(f"{path} has {len(filled)} labels, but the model has {classes} classes; {hint}")
 
 
 def _numbered(lines: list[str], classes: int) -> dict[int, str] | None:

@@ -11,6 +11,7 @@ from armpy.graph import Array
 from armpy.loading import FilePath
 
 _TIDY = str.maketrans({"\N{MINUS SIGN}": "-", "\N{NO-BREAK SPACE}": " ", "[": None, "]": None})
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # but not a spreadsheet's #N/A or #DIV/0!
 _COMMA_MAY_GROUP = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -35,7 +36,8 @@ def read_numbers(path: FilePath) -> Array:
         except csv.Error as error:
             raise ArmpyError(f"{path}, line {number}: {error}") from None
         strays = [cell for cell in cells if _value(cell) is None]
-        if strays and rows:
+        is_heading = not rows and 2 * len(strays) >= len(cells)
+        if strays and not is_heading:
             raise ArmpyError(f"{path}, line {number}: expected a number, got {strays[0]!r}")
         if cells and not strays:
             rows[number] = cells
@@ -48,7 +50,7 @@ def read_numbers(path: FilePath) -> Array:
 
 
 def _cells(line: str) -> list[str]:
-    line = line.partition("#")[0].translate(_TIDY).strip(" ")
+    line = _COMMENT.sub("", line).translate(_TIDY).strip(" ")
     unquoted = re.sub(r'"[^"]*"', "", line)
     delimiter = next((mark for mark in ";\t|," if mark in unquoted), " ")
     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))

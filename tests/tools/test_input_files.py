@@ -55,6 +55,8 @@ def test_reads_numbers_as_people_save_them(text_file, text):
     [
         ("", "no line of numbers"),
         ("1,2,3\n4,,6", "line 2: expected a number, got ''"),
+        ("1,NA,3\n4,5,6", "line 1: expected a number, got 'NA'"),
+        ("1,2,3\n#DIV/0!,5,6", "line 2: expected a number, got '#DIV/0!'"),
         ("1 2 3\n4 five 6", "line 2: expected a number, got 'five'"),
         ("1,234;2;3\n4;5;6", "'1,234' may mark decimals or thousands"),
         ("1,5;2.5;3\n4;5;6", "may mark decimals or thousands"),
