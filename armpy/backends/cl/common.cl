@@ -30,7 +30,7 @@ typedef struct {
 // LINKAGE of its own, since PoCL compiles all that is in line in a kernel three times over.
 #define BODY(Plan) \
   LINKAGE void JOIN(NAME, _body)( \
-      constant Plan *restrict plan, BUFFERS, uint group, uint place_in_group, local void *scratch)
+      constant Plan *UNALIASED plan, BUFFERS, uint group, uint place_in_group, local void *scratch)
 #define KERNEL(Plan, bytes) \
   BODY(Plan); \
   __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void NAME(constant Plan *restrict plan, BUFFERS) { \
@@ -53,7 +53,7 @@ typedef struct {
 // A vector at any element of an array. This is vloadn and vstoren, which PoCL does one lane at a time.
 #define DECLARE_ROW(T) \
   typedef struct __attribute__((packed, aligned(sizeof(T)))) { SIZED(T) all; } SIZED(JOIN(Row_, T))
-#define ROW(space, T, array, at) (((space SIZED(JOIN(Row_, T)) *)((space T *)(array) + (at)))->all)
+#define ROW(T, array, at) (((global SIZED(JOIN(Row_, T)) *)((global T *)(array) + (at)))->all)
 
 #define LANE_1 0
 #define LANE_2 (int2)(0, 1)

@@ -73,9 +73,11 @@ class Device:
         options = ["-w", f"-DMULTIPLY_ADD={'fma' if floats & cl.device_fp_config.FMA else 'mad'}"]
         if floats & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        program = cl.Program(context, text)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers log every successful build
-            return cl.Program(context, text).build(options, cache_dir=str(cache_folder() / "opencl"))
+            program.build(options, cache_dir=str(cache_folder() / "opencl"))
+        return program
 
 
 def platforms() -> list[list[Device]]:
@@ -102,7 +104,7 @@ def driver_calls() -> Iterator[None]:
     refuse_forks()
     try:
         yield
-    except cl.Error as error:
+    except (cl.Error, OSError) as error:
         raise BackendError(f"the OpenCL driver failed: {error}") from error
 
 
@@ -116,7 +118,7 @@ def refuse_forks() -> None:
 
 
 def keep_in_forks(owner: object) -> None:
-    """In a forked child, even releasing a driver's objects can hang, so their owners are never freed there."""
+    """In a forked child, even releasing a driver's objects can hang, so their owners are never freed."""
     _owners.add(owner)
 
 

@@ -39,7 +39,7 @@ IN_LINE Pixel next_pixel(Pixel pixel, constant FilterPlan *plan) {
 #if INPUT == 8
 #define Element uchar
 #define READ_ONE(row, i) (float)((row)[i] ^ plan->sign_bit)
-#define READ_VECTOR(row, i) CONVERT(float, CONVERT(int, ROW(global const, uchar, row, i)) ^ plan->sign_bit)
+#define READ_VECTOR(row, i) CONVERT(float, CONVERT(int, ROW(uchar, row, i)) ^ plan->sign_bit)
 #define TOTAL uintN
 #define TO_TOTAL(sum) AS(uint, CONVERT(int, sum))
 #define PRODUCT(total) const intN product = AS(int, total)

@@ -33,10 +33,8 @@ typedef struct {
 // Gives each lane the COMBINE of all lanes.
 #define COMBINE_LANES(T, x, COMBINE) \
   if (LANES_ARE_INNER) { \
-    T twice[2 * WIDTH]; \
-    ROLLED for (int distance = WIDTH / 2; distance > 0; distance /= 2) { \
-      ROW(private, T, twice, 0) = ROW(private, T, twice, WIDTH) = x; \
-      const SIZED(T) a = x, b = ROW(private, T, twice, distance); \
+    UNROLLED for (int distinct = WIDTH; distinct > 1; distinct /= 2) { \
+      const SIZED(T) a = (SIZED(T))(x.even, x.even), b = (SIZED(T))(x.odd, x.odd); \
       x = COMBINE; \
     } \
   }

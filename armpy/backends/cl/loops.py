@@ -1,58 +1,56 @@
 """Plans the launch of a `Loop`. See loop.cl."""
 
 import math
+from typing import NamedTuple
 
 from armpy.backends.cl.parameters import Target
 from armpy.backends.cl.rendering import Renderer, generalize
 from armpy.backends.cl.source import Launch, ceiling, instantiate, padded_axes
 from armpy.backends.codegen.program import Loop
-from armpy.backends.codegen.view import View
 
-_LEAST_TEAM_COLUMNS = 32
+_NEIGHBOURS = 32  # the work-items whose memory accesses a GPU merges
+
+
+class _Schedule(NamedTuple):
+    width: int
+    group: int
+    column: int  # the outer axis that varies fastest
+    inner_column: int
+    lanes_are_inner: bool = False
+    team: int = 1
+
+    @property
+    def lane_axis(self) -> int:
+        return self.inner_column if self.lanes_are_inner else self.column
 
 
 def plan_loop(loop: Loop, target: Target) -> Launch:
     loop = _simplified(loop)
-    shape, parameters = loop.shape, target.parameters
-    outer, inner = list(range(loop.outer)), list(range(loop.outer, len(shape)))
-    width = 1 if loop.ordered else parameters.loop_width
-    group = target.group(parameters.loop_group)
+    shape, schedule = loop.shape, _schedule(loop, target)
+    width, group, column, inner_column, lanes_are_inner, team = schedule
+    step, inner_step = (1, width) if lanes_are_inner else (width, 1)
+    row_axes = [axis for axis in reversed(range(loop.outer)) if axis != column]
+    inner_row_axes = [axis for axis in reversed(range(loop.outer, len(shape))) if axis != inner_column]
+    axes = [column, inner_column, *inner_row_axes, *row_axes]
 
-    # On a GPU, what is a vector's lanes on a CPU is neighbouring work-items. The same axis suits both.
-    lanes = max(width, min(group, 32))
-    column = min(reversed(outer), key=lambda axis: _cost(loop, axis, lanes))
-    inner_column = inner[-1]
-    if not loop.ordered:
-        inner_column = min(reversed(inner), key=lambda axis: _cost(loop, axis, lanes))
-    along_inner = not loop.ordered and _cost(loop, inner_column, lanes) < _cost(loop, column, lanes)
-    step, inner_step = (1, width) if along_inner else (width, 1)
-    rows = math.prod(shape[axis] for axis in outer if axis != column)
-    vectors = ceiling(shape[column], step)
-
-    team = 1
-    if group > 1 and not loop.ordered and (along_inner or rows * vectors < target.busy_items):
-        longest = inner_column if along_inner else max(inner, key=shape.__getitem__)
-        if shape[longest] >= _LEAST_TEAM_COLUMNS * inner_step and 8 * width * group <= target.local_bytes:
-            team, inner_column = group, longest
+    rows, vectors = math.prod(shape[axis] for axis in row_axes), ceiling(shape[column], step)
     run = 1 if team > 1 else target.run(rows * vectors)
     patch_rows, patch_vectors = max(run // vectors, 1), min(run, vectors)
     patches_in_row = ceiling(vectors, patch_vectors)
-
-    inner_rows = [axis for axis in reversed(inner) if axis != inner_column]
-    axes = [column, inner_column, *inner_rows, *(axis for axis in reversed(outer) if axis != column)]
-    lane_axis = inner_column if along_inner else column
-    code = _render(loop, width, lane_axis, team)
-    extent = [math.prod(shape[axis] for axis in inner_rows), shape[inner_column]]
+    inner_rows = math.prod(shape[axis] for axis in inner_row_axes)
     header = [
         *(rows, patch_rows, patch_vectors * step, patches_in_row, step),
-        *(extent[0], inner_step, *([1, 1] if loop.stores_once else extent)),
-        *(2 + len(inner_rows), len(axes), *padded_axes([shape[axis] for axis in axes])),
+        *(inner_rows, inner_step, *((1, 1) if loop.stores_once else (inner_rows, shape[inner_column]))),
+        *(2 + len(inner_row_axes), len(axes), *padded_axes([shape[axis] for axis in axes])),
     ]
-    source = instantiate("loop", width, group, len(code.views), TEAM=team, COMPUTE=code.text)
-    views = [view.transpose([lane_axis, *axes]) for view in code.views]
-    title = "scan" if loop.ordered else "reduction" if _reduces(loop) else "map"
+    code = _render(loop, schedule)
     return Launch(
-        title, source, ceiling(rows, patch_rows) * patches_in_row * team, header, views, code.numbers
+        "scan" if loop.ordered else "reduction" if _reduces(loop) else "map",
+        instantiate("loop", width, group, len(code.views), TEAM=team, COMPUTE=code.text),
+        ceiling(rows, patch_rows) * patches_in_row * team,
+        header,
+        [view.transpose([schedule.lane_axis, *axes]) for view in code.views],
+        code.numbers,
     )
 
 
@@ -70,25 +68,46 @@ def _reduces(loop: Loop) -> bool:
     return any(node.op == "reduce" for node in loop.value.walk())
 
 
-def _cost(loop: Loop, axis: int, lanes: int) -> float:
-    """Roughly, the memory accesses for one element if a vector's lanes lie along this axis."""
-    size = loop.shape[axis]
-    if size <= 1:
-        return math.inf
-    whole = ceiling(size, lanes) / size
+def _schedule(loop: Loop, target: Target) -> _Schedule:
+    shape, outer, inner = loop.shape, range(loop.outer), range(loop.outer, len(loop.shape))
+    width, group = target.parameters.loop_width, target.group(target.parameters.loop_group)
+    # What the lanes of a vector are to a CPU, neighbouring work-items are to a GPU: the same axis suits both.
+    costs = _lane_costs(loop, max(width, min(group, _NEIGHBOURS)))
+    column, inner_column = (min(reversed(axes), key=costs.__getitem__) for axes in (outer, inner))
+    if loop.ordered:
+        return _Schedule(1, group, column, inner[-1])
+    schedule = _Schedule(width, group, column, inner_column, costs[inner_column] < costs[column])
+    if schedule.lanes_are_inner:
+        steps = shape[inner_column] // width
+    elif math.prod(shape[: loop.outer]) < target.busy_items * width:
+        inner_column = max(inner, key=shape.__getitem__)
+        steps = shape[inner_column]
+    else:
+        return schedule
+    if steps < _NEIGHBOURS or 8 * width * group >= target.local_bytes:
+        return schedule
+    team = target.group(min(group, steps))
+    return schedule._replace(group=team, team=team, inner_column=inner_column) if team > 1 else schedule
 
-    def cost(view: View) -> float:
-        return whole + (view.strides[axis] not in (0, 1))
 
-    return sum(map(cost, loop.reads)) + (whole if _reduces(loop) and loop.stores_once else cost(loop.output))
+def _lane_costs(loop: Loop, lanes: int) -> list[float]:
+    """For each axis, the rough work for one element if the lanes lie along it, in memory accesses."""
+    arithmetic = sum(node.op not in ("load", "constant") for node in loop.value.walk()) / 2
+    views = loop.reads if loop.stores_once and _reduces(loop) else [*loop.reads, loop.output]
+
+    def cost(axis: int, size: int) -> float:
+        one_by_one = sum(view.strides[axis] not in (0, 1) for view in views)
+        return ceiling(size, lanes) / size * (len(views) + arithmetic) + one_by_one
+
+    return [cost(axis, size) if size > 1 else math.inf for axis, size in enumerate(loop.shape)]
 
 
-def _render(loop: Loop, width: int, lane_axis: int, team: int) -> Renderer:
-    code = Renderer([loop.output], width, lambda view: view.strides[lane_axis] != 0)
+def _render(loop: Loop, schedule: _Schedule) -> Renderer:
+    code = Renderer([loop.output], schedule.width, lambda view: view.strides[schedule.lane_axis] != 0)
     value = generalize(loop.value)
     for node in value.walk():
         if node.op == "reduce":
-            code.reduce(node, team > 1)
+            code.reduce(node, schedule.team > 1)
     has_inner = loop.ordered or _reduces(loop)
     code.lines += ["BEGIN_STORES"] * has_inner
     code.store(value, loop.scatter)

@@ -44,8 +44,9 @@ class DeviceTensor(TensorHandle):
     def write(self, array: Array) -> None:
         self._fetched = None
         if self.info.size:
+            copy = _bytes(np.array(array, order="C"))
             with driver_calls():
-                self._upload = self._transfer(self.memory, _bytes(np.array(array, order="C")))
+                self._upload = cl.enqueue_copy(self._queue.commands, self.memory, copy, is_blocking=False)
 
     def read(self) -> Array:
         if self._fetched is None:
@@ -69,11 +70,10 @@ class DeviceTensor(TensorHandle):
     def _fetch(self) -> Array:
         array = np.empty(self.info.shape, self.info.dtype.dtype)
         if array.size:
-            self._download = self._transfer(_bytes(array), self.memory)
+            self._download = cl.enqueue_copy(
+                self._queue.commands, _bytes(array), self.memory, is_blocking=False
+            )
         return array
-
-    def _transfer(self, destination: cl.Buffer | Array, source: cl.Buffer | Array) -> cl.Event:
-        return cl.enqueue_copy(self._queue.commands, destination, source, is_blocking=False)
 
 
 class Place(NamedTuple):

@@ -68,7 +68,7 @@ class Target(NamedTuple):
         group = self.group(tile.group)
         shared_bytes = 4 * tile.pixels * tile.filters * group
         return tile._replace(
-            group=group, team=min(tile.team, group) if shared_bytes <= self.local_bytes else 1
+            group=group, team=min(tile.team, group) if shared_bytes < self.local_bytes else 1
         )
 
     def run(self, units: int) -> int:

@@ -1,7 +1,7 @@
 """Plans the launch of a convolution, depthwise convolution or matrix product. See filter.cl and matmul.cl."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from armpy.graph import Array
 
 Product = Filter | MatMul
 
-PackedWeights = dict[Hashable, tuple[View, Array]]
+PackedWeights = dict[object, tuple[View, Array]]
 """The weights packed so far, and their sums. The steps of a recurrent layer all have the same ones."""
 
 

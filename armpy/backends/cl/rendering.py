@@ -24,7 +24,7 @@ _SHARED = {
     **{op: f"CONVERT(int, {{0}} {sign} {{1}}) & 1" for op, sign in _COMPARISONS.items()},
     "select": "CONVERT({I}, {0}) != 0 ? {1} : {2}",
 }
-_FUNCTIONS = ("sqrt", "floor", "ceil", "trunc", "rint", "exp", "log", "tanh", "erf", "sin", "cos")
+_FUNCTIONS = ("sqrt", "floor", "ceil", "trunc", "rint", "exp", "log", "tanh", "erf")
 _FLOAT = {
     **_SHARED,
     **{name: f"{name}({{0}})" for name in _FUNCTIONS},
@@ -37,6 +37,8 @@ _FLOAT = {
     "min": "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
     "max": "({0} > {1}) | ({0} != {0}) ? {0} : {1}",
     "fma": "MULTIPLY_ADD({0}, {1}, {2})",
+    "sin": "SIZED(sine)({0})",
+    "cos": "SIZED(cosine)({0})",
     "fmod": "fmod({0}, {1})",
     "pow": "pow({0}, {1})",
 }
@@ -64,7 +66,7 @@ class Renderer:
     """Collects the statements of one kernel, and the views and numbers that they refer to."""
 
     def __init__(self, views: Sequence[View], width: int, varies: Callable[[View], bool]) -> None:
-        """`views` are the output and the kernel's own. `varies` tells whether a view differs between lanes."""
+        """`views` are the output and the kernel's own. `varies` tells if a view differs between lanes."""
         self.views, self.numbers, self.lines = list(views), list[int](), list[str]()
         self._width, self._varies = width, varies
         self._reduced: dict[Expr, str] = {}
@@ -132,7 +134,9 @@ class Renderer:
         place = f"{type_}, {len(self.views) - 1}"
         if not arguments:
             return f"LOAD({place}, 0)"
-        if self._width == 1 or any(map(self._varies, node.arguments[0].views())):
+        if self._width == 1 or any(
+            x.op == "product" or (x.op == "load" and self._varies(x.detail)) for x in node.arguments[0].walk()
+        ):
             return f"GATHER({place}, {arguments[0]})"
         return f"LOAD({place}, FIRST_LANE({arguments[0]}))"
 
@@ -169,7 +173,7 @@ class Renderer:
 
 
 def generalize(value: Expr) -> Expr:
-    """Put back the zero points of 0 and scales of 1 that were folded away, so that more layers share a kernel."""
+    """Put back the zero points of 0 and scales of 1 that were folded away, so that layers share kernels."""
 
     def rule(node: Expr) -> Expr:
         if node.op == "load" and node.kind in ("int32", "bool"):

@@ -41,7 +41,7 @@ class Launch(NamedTuple):
     numbers: list[int]
 
     def plan(self, starts: Sequence[int]) -> Array:
-        """The kernel's first argument, given the byte at which each view's buffer starts in its allocation."""
+        """The kernel's first argument, given the byte where each view's buffer starts in its allocation."""
         words = self.header.copy()
         for view, start in zip(self.views, starts, strict=True):
             # An axis of one element is never stepped along, and may have a stride that is out of range.
@@ -54,9 +54,10 @@ class Launch(NamedTuple):
 def instantiate(template: str, width: int, group: int, views: int, **macros: int | str) -> Source:
     buffers = ", ".join(f"global {'const ' if v else ''}void *buffer{v}" for v in range(views))
     arguments = ", ".join(f"buffer{v}" for v in range(views))
-    linkage = "IN_LINE" if group > 1 else "OUT_OF_LINE"
-    common = {"VIEWS": views, "BUFFERS": buffers, "ARGUMENTS": arguments, "LINKAGE": linkage}
-    return Source(template, width, group, (*common.items(), *macros.items()))
+    # A body in line has its kernel's `restrict`, and Oclgrind cannot run one that says it again.
+    linkage, unaliased = ("IN_LINE", "") if group > 1 else ("OUT_OF_LINE", "restrict")
+    macros.update(VIEWS=views, BUFFERS=buffers, ARGUMENTS=arguments, LINKAGE=linkage, UNALIASED=unaliased)
+    return Source(template, width, group, tuple(macros.items()))
 
 
 def program_text(sources: Sequence[Source]) -> str:

@@ -12,35 +12,46 @@ DECLARE_ROW(int);
 DECLARE_ROW(float);
 
 IN_LINE floatN SIZED(load_row_float)(global const void *memory, int type, int at) {
-  if (type == FLOAT32) return ROW(global const, float, memory, at);
+  if (type == FLOAT32) return ROW(float, memory, at);
   if (type == FLOAT16) return SIZED(vload_half)(0, (global const half *)memory + at);
-  return AS(float, CONVERT(uint, ROW(global const, ushort, memory, at)) << 16);
+  return AS(float, CONVERT(uint, ROW(ushort, memory, at)) << 16);
 }
 
 IN_LINE void SIZED(store_row_float)(floatN x, global void *memory, int type, int at) {
   if (type == FLOAT32) {
-    ROW(global, float, memory, at) = x;
+    ROW(float, memory, at) = x;
   } else if (type == FLOAT16) {
     JOIN(SIZED(vstore_half), _rte)(x, 0, (global half *)memory + at);
   } else {
     const uintN bits = AS(uint, x), to_even = bits + 0x7FFFu + (bits >> 16 & 1u), quiet = bits | 0x400000u;
-    ROW(global, ushort, memory, at) = CONVERT(ushort, (x == x ? to_even : quiet) >> 16);
+    ROW(ushort, memory, at) = CONVERT(ushort, (x == x ? to_even : quiet) >> 16);
   }
 }
 
 IN_LINE intN SIZED(load_row_int)(global const void *memory, int type, int at) {
-  if (type == UINT8) return CONVERT(int, ROW(global const, uchar, memory, at));
-  if (type == INT8) return CONVERT(int, ROW(global const, char, memory, at));
-  if (type == UINT16) return CONVERT(int, ROW(global const, ushort, memory, at));
-  if (type == INT16) return CONVERT(int, ROW(global const, short, memory, at));
-  return ROW(global const, int, memory, at);
+  if (type == UINT8) return CONVERT(int, ROW(uchar, memory, at));
+  if (type == INT8) return CONVERT(int, ROW(char, memory, at));
+  if (type == UINT16) return CONVERT(int, ROW(ushort, memory, at));
+  if (type == INT16) return CONVERT(int, ROW(short, memory, at));
+  return ROW(int, memory, at);
 }
 
 IN_LINE void SIZED(store_row_int)(intN x, global void *memory, int type, int at) {
-  if (type <= INT8) ROW(global, uchar, memory, at) = CONVERT(uchar, x);
-  else if (type <= INT16) ROW(global, ushort, memory, at) = CONVERT(ushort, x);
-  else ROW(global, int, memory, at) = x;
+  if (type <= INT8) ROW(uchar, memory, at) = CONVERT(uchar, x);
+  else if (type <= INT16) ROW(ushort, memory, at) = CONVERT(ushort, x);
+  else ROW(int, memory, at) = x;
 }
+
+// PoCL's sine and cosine of a vector are wrong in its small lanes if another lane is huge.
+#define DEFINE_BY_LANE(name, function) \
+  IN_LINE floatN SIZED(name)(floatN x) { \
+    union { floatN all; float each[WIDTH]; } values = {x}; \
+    ROLLED for (int i = 0; i < WIDTH; i++) values.each[i] = function(values.each[i]); \
+    return values.all; \
+  }
+DEFINE_BY_LANE(sine, sin)
+DEFINE_BY_LANE(cosine, cos)
+#undef DEFINE_BY_LANE
 
 #if WIDTH == 1
 #define DEFINE_ACCESS(T) \
@@ -84,11 +95,11 @@ DEFINE_ACCESS(int)
 DECLARE_ROW(long);
 
 IN_LINE longN SIZED(load_row_long)(global const void *memory, int type, int at) {
-  return ROW(global const, long, memory, at);
+  return ROW(long, memory, at);
 }
 
 IN_LINE void SIZED(store_row_long)(longN x, global void *memory, int type, int at) {
-  ROW(global, long, memory, at) = x;
+  ROW(long, memory, at) = x;
 }
 
 DEFINE_ACCESS(long)

@@ -50,8 +50,7 @@ class OpenClFactory(WorkloadFactory):
             results.append(self.create_tensor_handle(TensorInfo((program.faults.size,), DataType.INT32)))
         tensors = cast(list[DeviceTensor], list(inputs)) + results
         edges = {buffer: tensor.memory for buffer, tensor in zip(program.edges, tensors, strict=True)}
-        operations = [x for x in program.operations if isinstance(x, Loop) or x.writes[0].size]
-        device = self._queue.device
+        device, operations = self._queue.device, program.operations
         with driver_calls():
             layout = Layout(device, operations, edges)
             if self._tune:
