@@ -109,8 +109,11 @@ class Check:
 
     def _load(self, network: INetwork) -> LoadedNetwork:
         __tracebackhide__ = True
-        self.on_layer(network.graph.layers[0])
-        if isinstance(optimized := fit_or_refusal(network, self.backend), str):
+        optimized = fit_or_refusal(network, self.backend)
+        # A layer that decomposes into nothing, such as a squeeze of no axes, says nothing of the backend.
+        if isinstance(optimized, str) or optimized.partitions:
+            self.on_layer(network.graph.layers[0])
+        if isinstance(optimized, str):
             pytest.skip(f"{DECLINED} {self.backend}: {optimized}")
         return Runtime(options={self.backend: self.options}).load_network(guarded(optimized))
 

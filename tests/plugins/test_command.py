@@ -33,7 +33,7 @@ absent.why_unavailable = lambda: "plug it in"
 
 @armpy.hookimpl
 def armpy_backends():
-    return [mine, absent]
+    return [mine, absent, Backend("idle", {})]
 """
 
 
@@ -88,7 +88,7 @@ def test_known_failures_are_strict(conform, tmp_path):
     [
         (["--armpy-backend=mien"], "unknown backend 'mien'"),
         (["--armpy-backend=absent"], "plug it in"),
-        (["--armpy-backend=mine", "--armpy-dtype=float16"], "'mine' ran no layer test"),
+        (["--armpy-backend=idle", "-k", "test_squeeze"], "'idle' ran no layer test"),
         (["--armpy-backend=mine", "--armpy-option=levle=3"], "the options ['level'], got ['levle']"),
     ],
 )
