@@ -13,10 +13,17 @@ NETWORK = """(float[2,3,12,12] x) => (float[2,5] y) {
     c = Concat<axis=1>(m, p) t = GlobalAveragePool(c) f = Reshape(t, rows)
     h = Gemm<transB=1>(f, dense, bias) y = MatMul(h, last)
 }"""
-WEIGHTS = {
-    "w": normal(8, 3, 3, 3) / 4, "b": normal(8), "depthwise": normal(8, 1, 3, 3) / 3,
-    "dense": normal(7, 16), "bias": normal(7), "last": normal(7, 5), "rows": [2, 16],
-}  # fmt: skip
+
+
+@pytest.fixture(autouse=True)
+def fixed_values():
+    """A difference of one step can grow, so each test gets the same numbers in any order of tests."""
+    RANDOM.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
+def network():
+    filters = {"w": normal(8, 3, 3, 3) / 4, "b": normal(8), "depthwise": normal(8, 1, 3, 3) / 3}
+    return model(NETWORK, dense=normal(7, 16), bias=normal(7), last=normal(7, 5), rows=[2, 16], **filters)
 
 
 class Samples(quantization.CalibrationDataReader):
@@ -38,7 +45,7 @@ class Samples(quantization.CalibrationDataReader):
 def test_static_quantization_leaves_nothing_in_float(form, activations, per_channel, backend, tmp_path):
     path = tmp_path / "model.onnx"
     options = {"quant_format": form, "activation_type": activations, "per_channel": per_channel}
-    quantization.quantize_static(model(NETWORK, **WEIGHTS), path, Samples(), **options)
+    quantization.quantize_static(network(), path, Samples(), **options)
     *interior, last = layers(path, backend)
     assert all(layer.output.dtype.is_quantized for layer in interior)
     check(onnx.load(path), backend, tolerance=1.01 * last.inputs[0].info.scale)
@@ -46,9 +53,9 @@ def test_static_quantization_leaves_nothing_in_float(form, activations, per_chan
 
 def test_dynamic_quantization_runs_on_integer_products(backend, tmp_path):
     path = tmp_path / "model.onnx"
-    quantization.quantize_dynamic(model(NETWORK, **WEIGHTS), path, weight_type=QuantType.QUInt8)
+    quantization.quantize_dynamic(network(), path, weight_type=QuantType.QUInt8)
     assert sum(getattr(layer.descriptor, "raw_sums", False) for layer in layers(path, backend)) == 4
-    check(onnx.load(path), backend, {"x": np.random.default_rng(1).normal(size=(2, 3, 12, 12)).astype("f")})
+    check(onnx.load(path), backend)
 
 
 @pytest.mark.parametrize("zero", [0, 3])

@@ -36,7 +36,8 @@ def parse(
     check_operators(model)
     declared = [value for value in model.graph.input if value.name not in weights]
     infos = _input_infos(declared, {} if input_shapes is None else input_shapes)
-    graph = Builder(fold, len(data) + sum(getattr(x, "info", x).nbytes for x in weights.values()))
+    sizes = (x.info.nbytes if isinstance(x, Tensor) else x.nbytes for x in weights.values())
+    graph = Builder(fold, len(data) + sum(sizes))
     inputs = {name: Tensor(info, name) for name, info in infos.items()}
     outputs = Scope.of(graph, model, {**weights, **inputs}).translate(model.graph)
     named = dict(zip((value.name for value in model.graph.output), outputs, strict=True))

@@ -1,0 +1,54 @@
+"""onnx's own node tests: each passes or is refused by name, and the docs give the count."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+from armpy import onnx_backend
+from armpy.parsers.onnx.node import CONVERTERS
+from tests.onnx.node_cases import cases, refusal
+
+DOCS = " ".join((Path(__file__).parents[2] / "docs" / "onnx.md").read_text().split())
+NAMED = re.compile(r"operators are not supported: \w|attribute|type|training_mode|outputs are supported")
+CL_STRIDE = 13  # cl runs one case in so many, as each needs a compilation by the driver
+
+# Their expected values were rounded to float16 at every step, which takes up most of the tolerance.
+ROUNDED = ("test_attention_4d_causal_fp16", "test_attention_4d_causal_fp16_expanded")
+
+
+def test_each_passes_or_is_refused_by_name(backend):
+    chosen = [case for case in cases()[:: CL_STRIDE if backend == "cl" else 1] if case.name not in ROUNDED]
+    refusals, wrong = {}, {}
+    for case in chosen:
+        try:
+            if why := refusal(case, backend):
+                refusals[case.name] = why
+        except AssertionError as error:
+            wrong[case.name] = str(error)
+    assert wrong == {}
+    assert {name: why for name, why in refusals.items() if not NAMED.search(why)} == {}
+    assert not any("no listed backend" in why for why in refusals.values())
+    if backend != "cl" and f"onnx {onnx.__version__} has" in DOCS:
+        passed, refused = len(chosen) - len(refusals), len(refusals)
+        assert (
+            f"has {len(cases())} node tests. On every backend {passed} pass and {refused} are refused" in DOCS
+        )
+
+
+@pytest.mark.parametrize("name", ROUNDED)
+def test_float16_attention_is_within_tolerance_of_the_exact_result(name, backend):
+    by_name = {case.name: case for case in cases()}
+    case, ((inputs, _),) = by_name[name], by_name[name].data_sets
+    feed = {key: x.astype(np.float32) for key, x in zip("QKV", inputs, strict=True)}
+    (exact,) = ReferenceEvaluator(by_name["test_attention_4d_causal"].model).run(None, feed)
+    (y,) = onnx_backend.run_model(case.model, inputs, backends=[backend])
+    np.testing.assert_allclose(y, exact, rtol=case.rtol, atol=case.atol)
+
+
+def test_the_docs_list_every_operator():
+    listed = set(re.findall(r"\w+", DOCS.partition("## Operators")[2].partition("## Quantized models")[0]))
+    assert {name.rpartition(".")[2] for name in CONVERTERS} - listed == set()
