@@ -45,7 +45,7 @@ def transpose_convolution(
     size, groups = _kernel(node, x, weights), node.integer("group", 1)
     count, (channels, per_group) = len(size), weights.shape[:2]
     if count > 2:
-        raise UnsupportedError("three spatial axes are not supported")
+        raise UnsupportedError(f"attribute kernel_shape={size} is not supported: it has three axes")
     require(groups > 0 and channels % groups == 0, f"the weights {weights.shape} do not fill {groups} groups")
     scheme, pads = _padding(node, count)
     extras, outputs = node.integers("output_padding", [0] * count), node.integers("output_shape", ())[-count:]
