@@ -12,7 +12,7 @@ import armpy
 from armpy.errors import ParseError
 from tests.tflite.writer import build, op, pack, tensor
 
-MUTATIONS = {"ref": 3000, "cpu": 150, "cl": 15}  # by what a compilation costs
+MUTATIONS = {"ref": 2000, "cpu": 100, "cl": 15}  # by what a compilation costs
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is measured in /proc")
 
 

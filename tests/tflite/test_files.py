@@ -279,6 +279,7 @@ QUANTIZED = tensor((2, 3), "uint8", (0.5, 0)), constant(MATRIX, "uint8", (0.5, 0
         (op("RANGE", 0, 2**30, 1), "a range has 0 to"),
         (op("RESIZE_BILINEAR", IMAGE, [3, 3], align_corners=True, half_pixel_centers=True), "exclude"),
         (op("FULLY_CONNECTED", *QUANTIZED, constant([0] * 4, None, (1, 0))), "the bias must have"),
+        (op("MAX_POOL_2D", IMAGE, filter_height=2**29, filter_width=1, **STRIDES), "over the limit"),
         (op("RELU", tensor((2**20, 2**20))), "over the limit"),
         (op("RELU", tensor((2,), "int8", (-1, 0))), "positive and finite"),
     ],

@@ -52,6 +52,8 @@ def check_graph(source, backend):
         x = sampler.choice((sampler.pool[-1], sampler.pool[-1], sampler.choice(sampler.pool)))
         fitting = [code for code, kind in KINDS if kind == dtype and len(x.shape) in MAKERS[code].ranks]
         chainable = [code for code in fitting if MAKERS[code].gain]
+        if x.shape and x.shape[-1] >= 512:  # LiteRT's 8-bit softmax aborts when its sum is that large
+            chainable = [code for code in chainable if code != "SOFTMAX"]
         fusable = [code for code in chainable if code.endswith(("_2D", "ADD", "PAD", "RELU6", "CONNECTED"))]
         code = sampler.choice(fusable if fusable and sampler.flag() else chainable)
         note(f"{code} of {x.shape} {x.dtype} {x.quantization}")
