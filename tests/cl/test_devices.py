@@ -7,6 +7,7 @@ import pytest
 
 import armpy
 from armpy.backends.cl import OpenClBackend, commands, devices, memory
+from armpy.backends.cl.parameters import Tile, for_gpu
 from tests.cl.networks import reductions, residual_block, run_python
 
 
@@ -39,6 +40,9 @@ def test_options_choose_a_device_and_a_gpu_comes_first(two_platforms, platform, 
         ({"platform": 99}, "no OpenCL platform matches 99; there are 0"),
         ({"device": "no such name"}, "no OpenCL device matches 'no such name'; there are 0"),
         ({"parameters": "fast"}, "'parameters' must be"),
+        ({"parameters": for_gpu()._replace(tiles=(Tile(1, 5, 16),))}, "at most 64 filters"),
+        ({"parameters": for_gpu()._replace(tiles=(Tile(1, 1, 4, 64, 3),))}, "powers of two"),
+        ({"parameters": for_gpu()._replace(tiles=())}, "need a tile"),
         ({"tune": "no"}, "'tune' must be"),
     ],
 )

@@ -3,6 +3,11 @@
 import itertools
 from typing import NamedTuple
 
+from armpy.backends.cl.source import SLACK
+from armpy.errors import BackendError
+
+_WIDTHS = (1, 2, 4, 8, 16)
+
 
 class Tile(NamedTuple):
     """The shape of one convolution, depthwise or matrix kernel."""
@@ -26,6 +31,24 @@ class Parameters(NamedTuple):
     occupancy: int  # the work-items that keep one compute unit busy
     longest_run: int  # the most tiles, or vectors of a loop, that a work-item takes one after another
     unroll: bool  # whether epilogues and sums are unrolled, which keeps a GPU's tiles in registers
+
+    def check(self) -> None:
+        for tile in (*self.tiles, *self.candidates):
+            sized = isinstance(tile, Tile) and _are_counts(*tile) and tile.width in _WIDTHS
+            if not sized or 4 * tile.filters > SLACK or tile.group.bit_count() * tile.team.bit_count() != 1:
+                raise BackendError(
+                    f"a tile needs a width in {_WIDTHS}, at most {SLACK // 4} filters, "
+                    f"and powers of two for its group and team; got {tile}"
+                )
+        counts = len(self.tiles), self.loop_width, self.loop_group, self.occupancy, self.longest_run
+        if not _are_counts(*counts) or self.loop_width not in _WIDTHS:
+            raise BackendError(
+                f"parameters need a tile, positive counts and a width in {_WIDTHS}; got {self}"
+            )
+
+
+def _are_counts(*values: object) -> bool:
+    return all(isinstance(value, int) and value > 0 for value in values)
 
 
 def for_cpu(width: int) -> Parameters:

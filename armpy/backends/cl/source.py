@@ -12,7 +12,7 @@ from armpy.backends.codegen.view import View
 from armpy.graph import Array
 
 MOST_AXES = 16  # as in common.cl
-SLACK = 256  # the bytes after each buffer that a kernel may read and ignore: a tile's width of floats
+SLACK = 256  # the bytes after each allocation that a kernel may read and ignore: a tile's width of floats
 
 _TYPES = ("uint8", "int8", "uint16", "int16", "int32", "int64", "float32", "float16", "bfloat16")
 

@@ -2,7 +2,7 @@
 //
 // A view's storage type and strides are data, so that one kernel serves many layers. They are the same for
 // all work-items, which makes the branches on them cheap. A contiguous load always reads a whole vector:
-// every buffer ends in slack, and nothing keeps the lanes beyond the active ones.
+// every allocation ends in slack, and nothing keeps the lanes beyond the active ones.
 
 DECLARE_ROW(char);
 DECLARE_ROW(uchar);

@@ -127,6 +127,7 @@ class OpenClWorkload(Workload):
 
 def _parameters(option: object, device: Device) -> Parameters:
     if isinstance(option, Parameters):
+        option.check()
         return option
     if option not in (None, "cpu", "gpu"):
         raise BackendError(f'cl\'s option \'parameters\' must be "cpu" or "gpu", got {option!r}')
