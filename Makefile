@@ -2,13 +2,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark opencl
+.PHONY: demo test test-targets lint benchmark opencl
 
 demo: .venv/.demo
 	$(BIN)/python examples/demo.py $(if $(PICTURE),"$(PICTURE)")
 
 test: .venv/.dev opencl
 	$(BIN)/python -m pytest -q -n auto --dist worksteal $(ARGS)
+
+# The layer tests on each target of this processor between guard pages, and on the other architecture.
+test-targets: .venv/.dev
+	$(BIN)/python -m tests.cpu.every_target $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -18,7 +22,7 @@ lint: .venv/.dev
 
 # OpenVINO comes without its dependencies, which are NumPy and its telemetry package.
 benchmark: .venv/.dev
-	$(BIN)/python -m pip install -q --no-deps openvino
+	$(BIN)/python -m pip install -q --no-deps openvino tinygrad
 	$(BIN)/python -m benchmarks.models $(ARGS)
 
 opencl: .venv/.dev

@@ -79,6 +79,8 @@ def _frozen(value: Any) -> Any:
 def _conforms(value: Any, annotation: Any) -> bool:
     if annotation is float:
         return isinstance(value, (int, float))
+    if annotation is int:
+        return type(value) is int
     if isinstance(annotation, enum.EnumType):
         return value in list(annotation)
     if isinstance(annotation, type):

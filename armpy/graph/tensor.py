@@ -46,9 +46,9 @@ class DataType(enum.Enum):
         if self is DataType.BFLOAT16:
             import ml_dtypes
 
-            return np.dtype(ml_dtypes.bfloat16)
-        storage: np.dtype[Any] = np.dtype(_QUANTIZED_STORAGE.get(self.value, self.value))
-        return storage
+            bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return bfloat16
+        return np.dtype(_QUANTIZED_STORAGE.get(self.value, self.value))
 
     @functools.cached_property
     def limits(self) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from armpy.backends.codegen.expression import Expr
-from armpy.backends.codegen.program import Filter, Loop, Operation, Program, Store
+from armpy.backends.codegen.program import Loop, Operation, Program, Store
 from armpy.backends.codegen.view import Buffer, View
 
 _MOST_NODES = 160  # of a fused expression, which keeps kernels small and fusion linear
@@ -111,13 +111,13 @@ def _inline(producer: Loop, reader: Operation) -> Operation | None:
     buffer, layers = producer.output.buffer, _joined(producer, reader)
     if not isinstance(reader, Store) or getattr(reader, "ordered", False):
         return None
-    if any(view.buffer is buffer for view in reader.factors):
-        if not isinstance(reader, Filter) or not _is_free(producer) or producer.value.op != "load":
-            return None
-        source = producer.value.detail.through(reader.input)
-        if source is None or not _has_rows(source):
-            return None
-        reader = reader.replace(input=source)
+    for name in reader.factor_names:
+        if (factor := getattr(reader, name)).buffer is buffer:
+            plain = producer.value.op == "load" and _is_free(producer)
+            source = producer.value.detail.through(factor) if plain else None
+            if source is None or not _has_rows(source):
+                return None
+            reader = reader.replace(**{name: source})
     loads = [node for node in reader.value.walk() if node.op == "load" and node.detail.buffer is buffer]
     views = {node.detail for node in loads}
     repeats = sum(view.size for view in views) > buffer.size or (

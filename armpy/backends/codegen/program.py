@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from armpy.backends.codegen.expression import Expr
 from armpy.backends.codegen.view import Buffer, View, coalesce
@@ -41,6 +41,7 @@ class Store(Operation):
 
     output: View
     value: Expr
+    factor_names: ClassVar[tuple[str, ...]] = ()  # the fields that are read apart from the value's own views
 
     @property
     def shape(self) -> Shape:
@@ -56,8 +57,7 @@ class Store(Operation):
 
     @property
     def factors(self) -> list[View]:
-        """What is read apart from the value's own views."""
-        return []
+        return [getattr(self, name) for name in self.factor_names]
 
     def map_views(self, change: Callable[[View], View]) -> Self:
         return self.replace(output=change(self.output), value=self.value.map_views(change))
@@ -117,14 +117,11 @@ class Filter(Store):
     window: Window
     input_zero: int = 0  # as the input's buffer holds it
     weight_zero: int = 0
+    factor_names: ClassVar[tuple[str, ...]] = ("input",)
 
     @property
     def is_quantized(self) -> bool:
         return self.bias.dtype.kind == "i"
-
-    @property
-    def factors(self) -> list[View]:
-        return [self.input]
 
     @property
     def macs(self) -> int:
@@ -147,10 +144,7 @@ class MatMul(Store):
 
     left: View
     right: View
-
-    @property
-    def factors(self) -> list[View]:
-        return [self.left, self.right]
+    factor_names = ("left", "right")
 
     @property
     def macs(self) -> int:

@@ -278,13 +278,11 @@ class Builder:
     @contextlib.contextmanager
     def loop(self, start: Index, stop: Index) -> Iterator[Value]:
         """`for index in range(start, stop)`."""
-        known = isinstance(start, int) and isinstance(stop, int)
-        if isinstance(start, int) and isinstance(stop, int) and stop == start + 1:
+        if isinstance(start, int) and stop == start + 1:
             yield self.index(start)
             return
         counter, body, done = Variable(self.index(start)), self.label(), self.label()
-        runs = self.constant(Type("i1"), start < stop) if known else self.index(start) < stop  # type: ignore[operator]
-        self.branch(runs, body, done)
+        self.branch(self.index(start) < stop, body, done)
         self.write(f"{body}:")
         index = counter.value
         yield index

@@ -12,6 +12,7 @@ from armpy.backends.codegen.lowering.context import Lowering
 from armpy.backends.codegen.lowering.movement import pad_with
 from armpy.backends.codegen.program import Convolution, Depthwise, Filter, MatMul, Operation, Program
 from armpy.backends.codegen.view import Buffer, View
+from armpy.backends.cpu.bands import in_bands
 from armpy.backends.cpu.kernels.depthwise import slides
 from armpy.backends.cpu.kernels.product import tap_view
 from armpy.backends.cpu.targets.portable import Target
@@ -46,7 +47,7 @@ def stage(program: Program, target: Target, fuse: bool) -> Program:
         stager.emit(operation)
     program = program._replace(operations=stager.operations)
     # Whatever made a staged input can often write it in its new form at once.
-    program = attach_epilogues(program) if fuse else program
+    program = in_bands(attach_epilogues(program)) if fuse else program
     dense = (part for whole in program.operations for part in _by_phase(whole, target))
     return program._replace(
         operations=[part for whole in dense for part in with_winograd(whole, target.lanes)]

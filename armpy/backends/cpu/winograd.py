@@ -6,7 +6,7 @@ convolution runs after all.
 """
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -42,21 +42,15 @@ class FromTiles(Store):
 
     tiles: View
     alarm: View
-
-    @property
-    def factors(self) -> list[View]:
-        return [self.tiles, self.alarm]
+    factor_names = ("tiles", "alarm")
 
 
 @dataclass(frozen=True, eq=False)
 class Fallback(Convolution):
     """Runs only if `alarm` is set."""
 
-    alarm: View | None = None
-
-    @property
-    def factors(self) -> list[View]:
-        return [self.input, *filter(None, [self.alarm])]
+    alarm: View = field(kw_only=True)
+    factor_names = ("input", "alarm")
 
     @property
     def macs(self) -> int:

@@ -29,7 +29,7 @@ def compute(b: Kernel, node: Expr, arguments: Sequence[Value], signed: bool = Tr
     """One primitive. `signed` matters only where bytes are computed on as bytes."""
     op, x = node.op, arguments[0]
     if op in ("min", "max"):
-        return _extreme(b, node, *arguments, signed=signed)
+        return _extreme(b, node, x, arguments[1], signed)
     if op in _INSTRUCTIONS:
         if op == "quotient":  # lanes past the end of a row hold anything, and must not trap
             divisor = arguments[1]

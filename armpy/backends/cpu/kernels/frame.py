@@ -21,7 +21,7 @@ class Site(NamedTuple):
     """One vector of elements, at constant distances from a frame's position."""
 
     steps: Shape  # along each axis
-    count: int  # of lanes in use
+    used: int  # lanes
 
 
 class Frame:
@@ -109,7 +109,7 @@ class Frame:
                     self._store_packed(sites[first : first + 4], low, high)
                 return
         for site in sites:
-            self._write(site, arithmetic.narrow(b, self.value(value, site), dtype), site.count)
+            self._write(site, arithmetic.narrow(b, self.value(value, site), dtype), site.used)
 
     def _store_packed(self, sites: Sequence[Site], low: int, high: int) -> None:
         """Four vectors saturate to bytes together, and go to memory in as few pieces as they can."""
@@ -121,9 +121,9 @@ class Frame:
         output, first = self.operation.output, 0
         places = [_offset(output, site) for site in sites]
         for last, site in enumerate(sites):
-            contiguous = output.strides[self.axis] == 1 and site.count == self.lanes
+            contiguous = output.strides[self.axis] == 1 and site.used == self.lanes
             if not (contiguous and places[last + 1 : last + 2] == [places[last] + self.lanes]):
-                count = (last - first) * self.lanes + site.count
+                count = (last - first) * self.lanes + site.used
                 width = max(self.lanes, 1 << (count - 1).bit_length())
                 self._write(sites[first], b.lanes(packed, first * self.lanes, width), count)
                 first = last + 1
@@ -158,7 +158,7 @@ class Frame:
     def _load(self, node: Expr, site: Site, lanes: int) -> Value:
         b, view = self.b, node.detail
         place, stride = self.pointers[view] + _offset(view, site), view.strides[self.axis]
-        count = min(site.count, lanes)
+        count = min(site.used, lanes)
         for offset in node.arguments:
             if self.axis not in self.axes[offset]:
                 place += b.lane(self.value(offset, site, 1), 0)
@@ -185,7 +185,7 @@ class Frame:
     def _key(self, node: Expr, site: Site, lanes: int) -> tuple[Expr, Shape, int]:
         axes = self.axes[node]
         steps = tuple(step if axis in axes else 0 for axis, step in enumerate(site.steps))
-        return node, (*steps, site.count if self.axis in axes else 0), lanes
+        return node, (*steps, site.used if self.axis in axes else 0), lanes
 
 
 def load_strided(b: Kernel, source: Pointer, stride: int, lanes: int, count: int) -> Value:

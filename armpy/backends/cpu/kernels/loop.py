@@ -96,8 +96,8 @@ class _Nest:
                 x = frame.value(term, site)
                 if node in self.kept:
                     (frame.pointers[self.kept[node].detail] + site.steps[-1]).store(x)
-                if across_lanes and site.count < frame.lanes:
-                    in_use = b.constant(Type("i1", frame.lanes), [i < site.count for i in range(frame.lanes)])
+                if across_lanes and site.used < frame.lanes:
+                    in_use = b.constant(Type("i1", frame.lanes), [i < site.used for i in range(frame.lanes)])
                     x = b.select(in_use, x, start)
                 total.value = combine(b, node, total.value, x, frame.signed)
 

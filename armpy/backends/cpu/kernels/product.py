@@ -83,7 +83,7 @@ def convolution(b: Kernel, operation: Convolution) -> None:
     run_steps = tile_count(taps.shape[-1], dot.width)
     steps = math.prod(taps.shape[:-1]) * run_steps
     operation, (pixels,) = _over_pixels(operation, [pixels])
-    tile = product_tile(b.target, dot, *operation.shape[-3:], steps)
+    tile = product_tile(b.target, dot, operation.shape[-3:], steps)
     filters = tile.vectors * b.target.lanes
     key = (
         id(operation.weights),
@@ -125,11 +125,9 @@ def matmul(b: Kernel, operation: MatMul) -> None:
     pixels = left._replace(shape=operation.shape, strides=(*left.strides[:-1], 0))
     columns = right._replace(shape=operation.shape, strides=(*right.strides[:-2], 0, 0))
     operation, (pixels, columns) = _over_pixels(operation, [pixels, columns])
-    height, width, filters = operation.shape[-3:]
-    shares_columns = [
-        size if not stride else 1 for size, stride in zip((height, width), columns.strides[-3:], strict=False)
-    ]
-    tile = product_tile(b.target, dot, *shares_columns, filters, left.shape[-1])  # type: ignore[call-arg]
+    # A tile spans only axes along which the right side stays the same.
+    extent = tuple(1 if columns.strides[axis] else operation.shape[axis] for axis in (-3, -2, -1))
+    tile, filters = product_tile(b.target, dot, extent, left.shape[-1]), extent[-1]
     with _tiles(b, operation, tile, [pixels, columns], False) as (frame, _, first, (origin, panel)):
         sums = Sums(
             b,
@@ -213,7 +211,7 @@ def _pack(operation: Convolution, taps: View, dot: Dot, filters: int) -> Packed:
     )
     offsets = np.tile(np.add.outer(runs, np.arange(0, taps.shape[-1], dot.width)).ravel(), len(rest))
     spilled = np.concatenate(rest, axis=1)
-    needed = spilled.reshape(*spilled.shape[:2], -1).any(2)
+    needed = np.asarray(spilled.any((2, 3)))
     ranges = np.concatenate([[0], np.cumsum(needed.sum(1))])
     spill = (
         View.constant(ranges, np.int64),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from armpy.backends.cpu.kernels.kernel import tile_count
 from armpy.backends.cpu.targets.portable import Dot, Target
+from armpy.graph import Shape
 
 _MOST_VECTORS = 8
 _MOST_PIXELS = 12
@@ -21,8 +22,9 @@ class Tile(NamedTuple):
         return [(row, column) for row in range(self.height) for column in range(self.width)]
 
 
-def product_tile(target: Target, dot: Dot, height: int, width: int, filters: int, steps: int) -> Tile:
+def product_tile(target: Target, dot: Dot, shape: Shape, steps: int) -> Tile:
     """The tile that covers the output in the fewest issue slots, counting what overlapping tiles repeat."""
+    height, width, filters = shape
     vectors = tile_count(filters, target.lanes)
 
     def cost(tile: Tile) -> float:

@@ -45,7 +45,6 @@ def from_tiles(b: Kernel, operation: FromTiles) -> None:
 
 
 def fallback(b: Kernel, operation: Fallback) -> None:
-    assert operation.alarm
     with b.when(b.pointer(operation.alarm).load() > 0):
         convolution(b, operation)
 

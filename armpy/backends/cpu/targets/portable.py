@@ -24,7 +24,7 @@ class Dot:
 
     def registers(self, rows: int, vectors: int) -> int:
         """How many a step needs besides the sums: the weights, a broadcast and perhaps a product."""
-        return (vectors if rows > 1 else 1) + 1 + (self.weight == np.int16)
+        return (vectors if rows > 1 else 1) + 1 + int(self.weight == np.int16)
 
     def add(self, b: Builder, total: Value, activations: Value, weights: Value) -> Value:
         """`activations` has the type of `total`, with a step's elements in each lane."""
