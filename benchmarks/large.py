@@ -79,7 +79,7 @@ def measure(title, path, arrays, threads, network=None):
         "OpenVINO": race.openvino(path, threads, shapes),
     }
     distance = race.distance(model.run(*arrays).values(), runners["ORT"](*arrays))
-    assert distance < (0.02 if "q" in title else 1e-4), distance
+    assert distance < (0.1 if "q" in title else 1e-4), distance
     times = race.race(runners, arrays, seconds=3)
     ratios = (f"{times[peer] / times['armpy']:.2f}" for peer in ("ORT", "OpenVINO"))
     race.print_row(title, *map(race.microseconds, times.values()), *ratios)

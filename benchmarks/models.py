@@ -14,7 +14,6 @@ from benchmarks import generated, race
 from benchmarks.peak import peak_macs
 
 PUBLIC_GROUPS = ("int8", "uint8", "float", "recurrent")
-MOST_DISTANCE = {False: 1e-4, True: 0.1}  # from LiteRT's output, for float and for quantized models
 
 
 def main():
@@ -65,8 +64,10 @@ def measure(name, path, arguments):
     quantized = any(
         tensor.dtype.is_quantized for layer in armpy.parse(path).graph.layers for tensor in layer.outputs
     )
-    distance = race.distance(model.run(*arrays).values(), runners["LiteRT"](*arrays))
-    if not distance <= MOST_DISTANCE[quantized]:
+    # One step can tip a quantized model's arg max, so there the median counts. The tests are stricter.
+    quantile, most = (0.5, 0.05) if quantized else (1, 1e-3)
+    distance = race.distance(model.run(*arrays).values(), runners["LiteRT"](*arrays), quantile)
+    if not distance <= most:
         sys.exit(f"{name}: the outputs differ from LiteRT's by {distance:.2g} of their range")
     times = race.race(runners, arrays, arguments.seconds)
     ratio = min(seconds for runner, seconds in times.items() if runner != "armpy") / times["armpy"]

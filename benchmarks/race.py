@@ -78,15 +78,12 @@ def timed(run, arrays, calls):
     return (time.perf_counter() - start) / calls
 
 
-def distance(ours, theirs):
-    """The worst RMS difference among the outputs, relative to the output's range."""
-    worst = 0.0
-    for mine, other in zip(ours, theirs, strict=True):
-        mine, other = (np.asarray(array, np.float64) for array in (mine, other))
-        worst = max(
-            worst, np.sqrt(np.mean((mine - other) ** 2)) / max(np.ptp(other), np.abs(other).max(), 1e-9)
-        )
-    return worst
+def distance(ours, theirs, quantile=1.0):
+    """The greatest difference in any output, or this quantile of them, relative to the output's range."""
+    pairs = [
+        (np.asarray(a, np.float64), np.asarray(b, np.float64)) for a, b in zip(ours, theirs, strict=True)
+    ]
+    return np.max([np.quantile(abs(a - b), quantile) / max(np.ptp(b), abs(b).max(), 1e-9) for a, b in pairs])
 
 
 def sample_inputs(model):
