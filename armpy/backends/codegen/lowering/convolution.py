@@ -62,12 +62,17 @@ def convolve(
         _emit_filters(
             program, y.view, value, x, values, sums.astype(np.int32), window, weights.info.zero_point
         )
-    elif x.view.dtype.itemsize == 2 and sums_fit_int32(values, weights.info.zero_point, np.zeros(1)):
+    elif not sums_fit_int32(values, weights.info.zero_point, np.zeros(1)):
+        _convolve_in_a_loop(program, y, x, weights, bias, window)
+    elif x.view.dtype.itemsize == 1:
+        # Quantizers give a dead channel a tiny scale, and so a bias that leaves the sums no room.
+        total = product("int32").to("int64") + load(View.constant(sums, np.int64))
+        value, no_bias = epilogue(program, y, x, weights, total), np.zeros(len(sums), np.int32)
+        _emit_filters(program, y.view, value, x, values, no_bias, window, weights.info.zero_point)
+    else:
         total = _sums_by_byte(program, y.shape, x, values, weights.info.zero_point, window)
         total += load(View.constant(sums, np.int64))
         program.store(y.view, epilogue(program, y, x, weights, total))
-    else:
-        _convolve_in_a_loop(program, y, x, weights, bias, window)
 
 
 def _emit_filters(
