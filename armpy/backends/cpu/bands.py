@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 from collections import Counter
 from collections.abc import Iterator
 
@@ -10,10 +9,8 @@ from armpy.backends.codegen.program import Filter, Operation, Program
 from armpy.backends.codegen.view import Buffer, View
 from armpy.backends.cpu.kernels.kernel import tile_count, tile_starts
 
-_LARGE_BYTES = (
-    int(os.environ.get("LARGE", 512)) << 10
-)  # with its neighbours, a larger tensor overflows a second-level cache
-_BAND_BYTES = int(os.environ.get("BAND", 256)) << 10
+_LARGE_BYTES = 512 << 10  # a tensor that a core's cache would not keep beside its neighbours
+_BAND_BYTES = 256 << 10
 _MOST_REPEATED = 0.08  # of a chain's products, since bands overlap where a window reads across them
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -308,6 +308,19 @@ class Builder:
         self.write(f"{body}:")
         yield
         self.write(f"br label %{done}\n{done}:")
+
+    @contextlib.contextmanager
+    def either(self, condition: Value) -> Iterator[Callable[[], None]]:
+        """`if` and `else`: the code after a call of what this yields is the `else`."""
+        then, otherwise, done = self.label(), self.label(), self.label()
+        self.branch(condition, then, otherwise)
+        self.write(f"{then}:")
+        yield lambda: self.write(f"br label %{done}\n{otherwise}:")
+        self.write(f"br label %{done}\n{done}:")
+
+    def prefetch(self, place: Pointer) -> None:
+        """A hint to bring a line into the second-level cache. The address need not be valid."""
+        self.call("llvm.prefetch.p0", VOID, place.address, *(self.constant(I32, x) for x in (0, 2, 1)))
 
     def label(self) -> str:
         self._names += 1

@@ -8,13 +8,14 @@ import numpy as np
 
 from armpy.backends.codegen.program import Depthwise
 from armpy.backends.codegen.view import View
-from armpy.backends.cpu.builder import Index, Pointer, Type, Value, Variable
+from armpy.backends.cpu.builder import Pointer, Type, Value, Variable
 from armpy.backends.cpu.kernels import packing
 from armpy.backends.cpu.kernels.approximations import expand
 from armpy.backends.cpu.kernels.arithmetic import widen
 from armpy.backends.cpu.kernels.frame import Frame
 from armpy.backends.cpu.kernels.kernel import Kernel, tile_count
-from armpy.backends.cpu.targets.portable import Dot, Target
+from armpy.backends.cpu.targets.portable import Dot, Grid, Target
+from armpy.graph import Array
 
 _EXACT_FLOAT_TAPS = 256  # float32 sums this many products of bytes without rounding
 
@@ -38,17 +39,41 @@ def slides(operation: Depthwise, target: Target) -> bool:
 
 
 class Strip(NamedTuple):
-    """`height` rows of output. A row of input outside the image points at a row of zeros."""
+    """`height` rows of output, in blocks of `vectors` vectors of channels.
 
+    A row of input outside the image points at a row of zeros.
+    """
+
+    b: Kernel
+    operation: Depthwise
     frame: Frame
     height: int
+    vectors: int
     rows: dict[int, Pointer]  # by their distance from the first
 
-    def store(self, frame: Frame, products: list[Value]) -> None:
-        count = min(frame.operation.shape[3], frame.lanes)
-        sites = [frame.site(count, (1, row)) for row in range(self.height)]
-        for site, product in zip(sites, products, strict=True):
-            frame.define_product(site, product)
+    @property
+    def block(self) -> int:
+        return self.vectors * self.b.target.lanes
+
+    @property
+    def spans(self) -> list[tuple[int, int]]:
+        """Where each vector starts in a block, and the lanes that it uses."""
+        lanes, channels = self.b.target.lanes, self.operation.shape[3]
+        return [(at, min(channels - at, lanes)) for at in range(0, self.block, lanes)]
+
+    def pack(self, by_channel: Array, axis: int) -> View:
+        """(channels, ...) as (blocks, ...), with a block's channels at `axis`."""
+        return View.constant(np.moveaxis(packing.by_tile(by_channel, self.block), 1, axis))
+
+    def load(self, place: Pointer) -> list[Value]:
+        return [self.b.target.load(self.b, place + at, self.b.target.lanes, used) for at, used in self.spans]
+
+    def store(self, frame: Frame, products: Grid) -> None:
+        sites = []
+        for row, vectors in enumerate(products):
+            for (at, used), product in zip(self.spans, vectors, strict=True):
+                sites.append(frame.site(used, (1, row), (3, at)))
+                frame.define_product(sites[-1], product)
         frame.store(sites)
 
 
@@ -56,54 +81,45 @@ def _multiply_taps(b: Kernel, operation: Depthwise) -> None:
     """One multiply-add for each tap, in float32 wherever that is exact."""
     (down, across), (_, _, width, channels), lanes = operation.window, operation.shape, b.target.lanes
     integer = operation.is_quantized and down.size * across.size > _EXACT_FLOAT_TAPS
-    weights = (
-        packing.centred_weights(operation).transpose(2, 1, 0).astype(np.int32 if integer else np.float32)
-    )
-    packed = b.pointer(View.constant(np.moveaxis(packing.by_tile(weights, lanes), 1, -1)))
-    bias = b.pointer(View.constant(packing.by_tile(operation.bias, lanes)))
+    weights = packing.centred_weights(operation).T.astype(np.int32 if integer else np.float32)
     source, type = operation.input, Type("i32" if integer else "float", lanes)
 
-    def load(place: Pointer) -> Value:
-        x = widen(b, b.target.load(b, place, lanes, min(channels, lanes)), source.dtype)
+    def centred(bits: Value) -> Value:
+        x = widen(b, bits, source.dtype)
         return (x - operation.input_zero).convert("sitofp", type) if operation.is_quantized else x
 
     with (
-        _strips(b, operation, _strip_height(operation, min(8, b.target.registers // 4))) as strip,
+        _strips(b, operation, most_rows=min(8, b.target.registers // 4), most_vectors=2) as strip,
+        b.loop(0, tile_count(channels, strip.block)) as block,
         b.loop(0, width) as x,
     ):
         left = x * across.stride - across.before
         # Only the taps that fall inside the image run.
         first = b.intrinsic("smax", b.index(across.dilation - 1) - left, 0) // across.dilation
         stop = b.intrinsic("smax", b.index(across.input + across.dilation - 1) - left, 0) // across.dilation
-        taps = (
-            (first, b.intrinsic("smin", stop, across.size))
-            if across.before or across.after
-            else (0, across.size)
-        )
-        pixel = strip.frame.moved(2, x)
-        with b.loop(0, tile_count(channels, lanes)) as vector:
-            channel, initial = b.tile_start(vector, lanes, channels), (bias + vector * lanes).load(lanes)
-            sums = [
-                Variable(initial if initial.type == type else b.constant(type, 0))
-                for _ in range(strip.height)
-            ]
-            with b.loop(*taps) as tap:
-                column = (left + tap * across.dilation) * source.strides[2] + channel
-                tap_weights = packed + (vector * across.size + tap) * (down.size * lanes)
-                factors = [(tap_weights + at * lanes).load(lanes) for at in range(down.size)]
-                for distance, row in strip.rows.items():
-                    seen = load(row + column)
-                    for output, at in _readers(operation, strip.height, distance):
-                        total = sums[output]
+        channel = b.tile_start(block, strip.block, channels)
+        bias = _vectors(b.pointer(strip.pack(operation.bias, 1)) + block * strip.block, strip.vectors, lanes)
+        initial = [b.constant(type, 0)] * strip.vectors if bias[0].type != type else bias
+        sums = [list(map(Variable, initial)) for _ in range(strip.height)]
+        packed = b.pointer(strip.pack(weights, -1)) + block * (weights[0].size * strip.block)
+
+        with b.loop(first, b.intrinsic("smin", stop, across.size)) as tap:
+            column = (left + tap * across.dilation) * source.strides[2] + channel
+            by_row = (packed + (tap * down.size + at) * strip.block for at in range(down.size))
+            factors = [_vectors(place, strip.vectors, lanes) for place in by_row]
+            for distance, row in strip.rows.items():
+                seen = list(map(centred, strip.load(row + column)))
+                for output, at in _readers(operation, strip.height, distance):
+                    for total, a, w in zip(sums[output], seen, factors[at], strict=True):
                         total.value = (
-                            total.value + seen * factors[at]
-                            if integer
-                            else b.intrinsic("fmuladd", seen, factors[at], total.value)
+                            total.value + a * w if integer else b.intrinsic("fmuladd", a, w, total.value)
                         )
-            products = [total.value for total in sums]
-            if initial.type != type:
-                products = [product.convert("fptosi", initial.type) + initial for product in products]
-            strip.store(pixel.moved(3, channel), products)
+        products = [[total.value for total in row] for row in sums]
+        if initial is not bias:
+            products = [
+                [a.convert("fptosi", c.type) + c for a, c in zip(row, bias, strict=True)] for row in products
+            ]
+        strip.store(strip.frame.moved(2, x).moved(3, channel), products)
 
 
 def _slide_windows(b: Kernel, operation: Depthwise, dot: Dot) -> None:
@@ -111,71 +127,68 @@ def _slide_windows(b: Kernel, operation: Depthwise, dot: Dot) -> None:
     (down, across), (_, _, width, channels), lanes = operation.window, operation.shape, b.target.lanes
     source, parts = operation.input, tile_count(across.size, 4)
     weights = packing.centred_weights(operation).transpose(2, 0, 1)
-    bias = b.pointer(View.constant(packing.by_tile(packing.starting_sums(operation, weights), lanes)))
     # The newest column is in the last byte, so the taps are aligned to the end.
-    aligned = packing.padded_to(weights[..., ::-1], 4, axis=2)[..., ::-1].reshape(
-        channels, down.size, parts, 4
-    )
-    planes = np.stack(packing.planes(aligned, dot.weight), axis=1)
-    packed_view = View.constant(np.moveaxis(packing.by_tile(planes, lanes), 1, -2))
-    packed, zeros = b.pointer(packed_view), b.constant(Type("i8", lanes), operation.input_zero)
-    height = _strip_height(operation, 4 if b.target.registers > 16 else 2)
+    aligned = packing.padded_to(weights[..., ::-1], 4, axis=2)[..., ::-1]
+    planes = np.stack(packing.planes(aligned.reshape(channels, down.size, parts, 4), dot.weight), axis=1)
+    zeros = b.constant(Type("i8", lanes), operation.input_zero)
 
-    with _strips(b, operation, height) as strip, b.loop(0, tile_count(channels, lanes)) as vector:
-        channel, initial = b.tile_start(vector, lanes, channels), (bias + vector * lanes).load(lanes)
-        first = packed + vector * packed_view.strides[0]
-        factors = {
-            at: (first + index * 4 * lanes).load(4 * lanes)
-            for index, at in enumerate(np.ndindex(planes.shape[1:4]))
-        }
+    with (
+        _strips(b, operation, most_rows=4 if b.target.registers > 16 else 2, most_vectors=1) as strip,
+        b.loop(0, tile_count(channels, strip.block)) as block,
+    ):
+        channel = b.tile_start(block, strip.block, channels)
+        starts = b.pointer(strip.pack(packing.starting_sums(operation, weights), 1)) + block * strip.block
+        packed = b.pointer(strip.pack(planes, -2)) + block * (planes[0].size * strip.block)
         empty = b.join([zeros] * 4).reinterpret("i32")
-        windows = {distance: [Variable(empty) for _ in range(parts)] for distance in strip.rows}
+        windows = {row: [[Variable(empty) for _ in range(parts)] for _ in strip.spans] for row in strip.rows}
         rows = [row + channel for row in strip.rows.values()]
 
-        def load(column: Index) -> list[Value]:
-            return [
-                b.target.load(b, row + column * source.strides[2], lanes, min(channels, lanes))
-                for row in rows
-            ]
-
-        def shift_in(column: list[Value]) -> None:
-            for window, newest in zip(windows.values(), column, strict=True):
-                if parts > 1:
-                    window[0].value = b.intrinsic("fshr", window[1].value, window[0].value, 8)
-                window[-1].value = b.target.shift_in(b, window[-1].value, newest)
+        def shift_in(column: Value | int | None) -> None:
+            for row, by_vector in zip(rows, windows.values(), strict=True):
+                seen = (
+                    [zeros] * strip.vectors
+                    if column is None
+                    else strip.load(row + column * source.strides[2])
+                )
+                for window, newest in zip(by_vector, seen, strict=True):
+                    if parts > 1:
+                        window[0].value = b.intrinsic("fshr", window[1].value, window[0].value, 8)
+                    window[-1].value = b.target.shift_in(b, window[-1].value, newest)
 
         fresh = min(across.stride, across.size)
         for column in range(max(-across.before, 0), across.size - fresh - across.before):
-            shift_in(load(column) if column < across.input else [zeros] * len(rows))
+            shift_in(column if column < across.input else None)
         frame = strip.frame.moved(3, channel)
-        frame.hoist([frame.site(min(channels, lanes))], (1, 2), frame.nodes)
+        frame.hoist([frame.site(used, (3, at)) for at, used in strip.spans], (1, 2), frame.nodes)
+        initial = _vectors(starts, strip.vectors, lanes)
+        factors = {
+            tap: _vectors(packed + index * 4 * strip.block, strip.vectors, 4 * lanes)
+            for index, tap in enumerate(np.ndindex(planes.shape[1:4]))
+        }
         with b.loop(0, width) as x:
-            for tap in range(across.size - fresh, across.size):
-                start = tap - across.before
+            for start in range(across.size - fresh - across.before, across.size - across.before):
                 if start >= 0 and start + (width - 1) * across.stride < across.input:
-                    shift_in(load(x * across.stride + start))
+                    shift_in(x * across.stride + start)
                     continue
-                seen = [Variable(zeros) for _ in rows]
-                with b.when((x * across.stride + start).within(across.input)):
-                    for variable, loaded in zip(seen, load(x * across.stride + start), strict=True):
-                        variable.value = loaded
-                shift_in([variable.value for variable in seen])
-            sums = [initial] * strip.height
-            for (_, at, part), factor in factors.items():
-                for output in range(strip.height):
-                    window = windows[output * down.stride + at * down.dilation][part]
-                    sums[output] = dot.add(b, sums[output], window.value, factor)
+                with b.either((x * across.stride + start).within(across.input)) as otherwise:
+                    shift_in(x * across.stride + start)
+                    otherwise()
+                    shift_in(None)
+            sums = [initial.copy() for _ in range(strip.height)]
+            for (_, at, part), vectors in factors.items():
+                for output, vector in np.ndindex(strip.height, strip.vectors):
+                    window = windows[output * down.stride + at * down.dilation][vector][part]
+                    sums[output][vector] = dot.add(b, sums[output][vector], window.value, vectors[vector])
             strip.store(frame.moved(2, x), sums)
 
 
-def _strip_height(operation: Depthwise, most: int) -> int:
-    """The height that reads and makes the fewest rows, counting those that the last strip repeats."""
-    size, down = operation.shape[1], operation.window[0]
-    cost = {
-        height: tile_count(size, height) * (height * down.size + down.size)
-        for height in range(1, min(most, size) + 1)
-    }
-    return min(cost, key=cost.__getitem__)
+def _vectors(first: Pointer, count: int, lanes: int) -> list[Value]:
+    return [(first + vector * lanes).load(lanes) for vector in range(count)]
+
+
+def _tile(size: int, most: int, overhead: float) -> int:
+    """The extent that costs least, when each tile has an overhead and the last overlaps the one before."""
+    return min(range(1, min(most, size) + 1), key=lambda tile: tile_count(size, tile) * (tile + overhead))
 
 
 def _readers(operation: Depthwise, height: int, distance: int) -> list[tuple[int, int]]:
@@ -190,7 +203,9 @@ def _readers(operation: Depthwise, height: int, distance: int) -> list[tuple[int
 
 
 @contextlib.contextmanager
-def _strips(b: Kernel, operation: Depthwise, height: int) -> Iterator[Strip]:
+def _strips(b: Kernel, operation: Depthwise, most_rows: int, most_vectors: int) -> Iterator[Strip]:
+    height = _tile(operation.shape[1], most_rows, overhead=1)
+    vectors = _tile(tile_count(operation.shape[3], b.target.lanes), most_vectors, overhead=0.3)
     source, down = operation.input, operation.window[0]
     batches, size = operation.shape[:2]
     distances = sorted(
@@ -208,7 +223,7 @@ def _strips(b: Kernel, operation: Depthwise, height: int) -> Iterator[Strip]:
                     (top + distance).within(down.input), row.address, _zero_row(b, operation).address
                 )
                 rows[distance] = Pointer(chosen, source.dtype)
-        yield Strip(frame.moved(0, batch).moved(1, first), height, rows)
+        yield Strip(b, operation, frame.moved(0, batch).moved(1, first), height, vectors, rows)
 
 
 def _zero_row(b: Kernel, operation: Depthwise) -> Pointer:

@@ -21,7 +21,7 @@ class Kernel(Builder):
         super().__init__(bases=PTR, operands=PTR, begin=I64, end=I64)
         self.target = target
         self.operands: list[View] = []
-        self.task_count = 1
+        self.task_count, self.task = 1, self.index(0)
         self._memo = memo
         self._on_stack: dict[Buffer, Pointer] = {}
 
@@ -58,7 +58,8 @@ class Kernel(Builder):
     @contextlib.contextmanager
     def tasks(self, *counts: int) -> Iterator[list[Value]]:
         """This call's share of a loop nest."""
-        with self.loop(*self.task_range(math.prod(counts))) as task:
+        with self.loop(*self.task_range(math.prod(counts))) as self.task:
+            task = self.task
             quotients = [task // math.prod(counts[level + 1 :]) for level in range(len(counts))]
             yield [
                 index % count if count > 1 else self.index(0)

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from armpy.backends.api import ALIGNMENT
 from armpy.backends.codegen.program import Convolution, MatMul, Store
 from armpy.backends.codegen.view import View, coalesce
 from armpy.backends.cpu.builder import Index, Pointer, Type, Value, Variable
@@ -20,6 +21,8 @@ from armpy.backends.cpu.targets.portable import Dot
 S = TypeVar("S", bound=Store)
 
 _CACHED_WEIGHT_BYTES = 192 << 10  # more than this, and a panel serves every pixel before the next is read
+_PREFETCHED_WEIGHT_BYTES = 32 << 10
+_FASTEST_PREFETCH = 2 * ALIGNMENT  # bytes a step: beyond it memory is the limit, and prefetches only add work
 
 
 class Sums:
@@ -64,6 +67,23 @@ class Sums:
         )
 
 
+class _Prefetcher:
+    """Fetches constant weights at an even pace, `lead` elements ahead of their first use.
+
+    A model's weights seldom stay in the cache from one run to the next. After a layer's own come the next's.
+    """
+
+    def __init__(self, b: Kernel, weights: View, lead: int, steps: int) -> None:
+        self.b, self.pace = b, -(-weights.buffer.nbytes // (b.task_count * steps))  # in bytes for each step
+        is_large = weights.buffer.value is not None and weights.buffer.nbytes > _PREFETCHED_WEIGHT_BYTES
+        self.lines = range(0, self.pace if is_large and self.pace <= _FASTEST_PREFETCH else 0, ALIGNMENT)
+        self.start = (b.pointer(weights) + lead).cast(np.uint8) + b.task * (steps * self.pace)
+
+    def fetch(self, step: Index) -> None:
+        for line in self.lines:
+            self.b.prefetch(self.start + step * self.pace + line)
+
+
 class Packed(NamedTuple):
     sums: View  # (panels, filters): the values that they start from
     weights: View  # (panels, steps, filters, width)
@@ -105,13 +125,20 @@ def convolution(b: Kernel, operation: Convolution) -> None:
         initial_sums = [(initial + at).load(b.target.lanes) for at in range(0, filters, b.target.lanes)]
         sums = Sums(b, dot, _rows(origin, pixels, tile), initial_sums, run_steps)
         weights = b.pointer(packed.weights) + panel * packed.weights.strides[0]
+        stream = packed.weights
+        ahead = _Prefetcher(b, stream, stream.strides[0] if panels_first else stream.size, steps)
         with contextlib.ExitStack() as loops:
             run, offset = b.index(0), b.index(0)
             for size, stride in zip(taps.shape[:-1], taps.strides, strict=False):
                 tap = loops.enter_context(b.loop(0, size))
                 run, offset = run * size + tap, offset + tap * stride
             weights += run * (run_steps * filters * dot.width)
-            sums.add_run(offset, lambda step: vectors(weights, step))
+
+            def streamed(step: Index) -> list[Value]:
+                ahead.fetch(run * run_steps + step)
+                return vectors(weights, step)
+
+            sums.add_run(offset, streamed)
         if packed.spill:
             ranges, offsets, spilled = map(b.pointer, packed.spill)
             with b.loop((ranges + panel).load(), (ranges + panel + 1).load()) as step:
@@ -137,7 +164,10 @@ def matmul(b: Kernel, operation: MatMul) -> None:
             left.shape[-1],
         )
 
+        ahead = _Prefetcher(b, right, math.prod(right.shape[-2:]), left.shape[-1])
+
         def vectors(step: Index) -> list[Value]:
+            ahead.fetch(step)
             row = panel + first + step * right.strides[-2]
             return [
                 b.target.load(b, row + at, lanes, min(filters - at, lanes))
