@@ -77,5 +77,10 @@ def test_qdq_resnet50():
     layers, y = run("resnet50_qdq", *feeds)
     assert all(layer.output.dtype.is_quantized for layer in layers[:-1])
     assert "transpose" not in count(layers[2:])
-    exact, fast = expected("resnet50_qdq", *feeds), onnxruntime.InferenceSession(path("resnet50_qdq"))
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")  # or its sums saturate without VNNI
+    exact, fast = (
+        expected("resnet50_qdq", *feeds),
+        onnxruntime.InferenceSession(path("resnet50_qdq"), options),
+    )
     assert rms(y - exact) < 1.5 * rms(exact - [fast.run(None, feed)[0] for feed in feeds])

@@ -45,7 +45,10 @@ class Samples(quantization.CalibrationDataReader):
 def test_static_quantization_leaves_nothing_in_float(form, activations, per_channel, backend, tmp_path):
     path = tmp_path / "model.onnx"
     options = {"quant_format": form, "activation_type": activations, "per_channel": per_channel}
-    quantization.quantize_static(network(), path, Samples(), **options)
+    # Without VNNI, ONNX Runtime's integer kernels saturate on weights of more than seven bits.
+    quantization.quantize_static(
+        network(), path, Samples(), reduce_range=form == QuantFormat.QOperator, **options
+    )
     *interior, last = layers(path, backend)
     assert all(layer.output.dtype.is_quantized for layer in interior)
     check(onnx.load(path), backend, tolerance=1.01 * last.inputs[0].info.scale)
