@@ -21,12 +21,13 @@ def peak_macs(quantized):
     dot = target.window_dot or target.byte_dot if quantized else target.float_dot
     b, type = Builder(memory=PTR), Type("i32" if quantized else "float", target.lanes)
     memory = Pointer(b.parameters["memory"], np.dtype(np.int32))
-    (activations,) = dot.broadcasts(b, memory, type, 1)
     sums = [Variable((memory + at * target.lanes).load_as(type)) for at in range(SUMS)]
     weights = [
         (memory + at).load_as(Type(element_of(dot.weight), target.lanes * dot.width)) for at in range(SUMS)
     ]
-    with b.loop(0, STEPS):
+    with b.loop(0, STEPS) as step:
+        # Read afresh, or a multiplication that is an instruction of its own would move out of the loop.
+        (activations,) = dot.broadcasts(b, memory + (step & 15), type, 1)
         for total, vector in zip(sums, weights, strict=True):
             total.value = dot.add(b, total.value, activations, vector)
     for at, total in enumerate(sums):
