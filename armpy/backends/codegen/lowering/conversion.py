@@ -3,9 +3,9 @@
 import numpy as np
 
 from armpy.backends.codegen.expression import Expr, apply, kind_of, steps
-from armpy.backends.codegen.formulas import clamp, nan_to_zero, round_half_away, select
-from armpy.backends.codegen.lowering.context import Lowering, Operand, lowers, scales_of
-from armpy.graph import DataType, layers
+from armpy.backends.codegen.formulas import clamp, fma, nan_to_zero, round_half_away, select
+from armpy.backends.codegen.lowering.context import Lowering, Operand, encode_steps, lowers, scales_of
+from armpy.graph import DataType, TensorInfo, layers
 
 
 @lowers(layers.QuantizeDescriptor)
@@ -15,6 +15,13 @@ def quantize(program: Lowering, y: Operand, x: Operand) -> None:
         shift = y.info.zero_point - source.zero_point
         fits = low <= source.dtype.limits[0] + shift and source.dtype.limits[1] + shift <= high
         return program.store(y.view, x.stored() + shift if fits else clamp(x.stored() + shift, low, high))
+    if _misses_ties(source, y.info):
+        return program.store(
+            y.view,
+            encode_steps(
+                y.info, fma(x.centred().to("float32"), source.scale / y.info.scale, y.info.zero_point)
+            ),
+        )
     position = nan_to_zero(x.real() / scales_of(y.info))
     rounded = apply("rint", position) if program.descriptor.ties == "even" else round_half_away(position)
     position = rounded + y.info.zero_point
@@ -42,6 +49,16 @@ def cast(program: Lowering, y: Operand, x: Operand) -> None:
         program.store(y.view, _saturated(nan_to_zero(x.stored()), target))
     else:
         program.store(y.view, x.stored().to(kind_of(target.dtype)))
+
+
+def _misses_ties(source: TensorInfo, target: TensorInfo) -> bool:
+    """Whether both are bytes and no value lands near a tie, so that the quickest rounding is right too."""
+    if not all(
+        x.quantization and not x.is_per_axis and x.dtype.dtype.itemsize == 1 for x in (source, target)
+    ):
+        return False
+    positions = np.arange(256) * (source.scale / target.scale)
+    return bool(positions[1] < 256 and (abs(positions[positions < 256] % 1 - 0.5) > 1e-4).all())
 
 
 def _saturated(x: Expr, target: DataType) -> Expr:

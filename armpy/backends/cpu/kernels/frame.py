@@ -9,7 +9,7 @@ import numpy as np
 from armpy.backends.codegen.expression import Expr
 from armpy.backends.codegen.program import Loop, Store
 from armpy.backends.codegen.view import View
-from armpy.backends.cpu.builder import Index, Pointer, Type, Value
+from armpy.backends.cpu.builder import Index, Pointer, Type, Value, element_of
 from armpy.backends.cpu.kernels import arithmetic
 from armpy.backends.cpu.kernels.kernel import Kernel
 from armpy.graph import Shape
@@ -101,23 +101,26 @@ class Frame:
         return self.b.constant(type, node.detail)
 
     def store(self, sites: Sequence[Site]) -> None:
-        b, value, dtype = self.b, self.operation.value, self.operation.output.dtype
-        if value.op == "steps" and dtype.itemsize == 1 and value.limit <= 255:
-            low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-            if low <= value.detail[0] and value.detail[1] <= high:
-                for first in range(0, len(sites), 4):
-                    self._store_packed(sites[first : first + 4], low, high)
-                return
+        value, dtype = self.operation.value, self.operation.output.dtype
+        if dtype.kind in "iu" and dtype.itemsize <= 2 and (chain := byte_chain(value)):
+            for first in range(0, len(sites), 4):
+                self._store_packed(sites[first : first + 4], *chain)
+            return
         for site in sites:
-            self._write(site, arithmetic.narrow(b, self.value(value, site), dtype), site.used)
+            self._write(site, arithmetic.narrow(self.b, self.value(value, site), dtype), site.used)
 
-    def _store_packed(self, sites: Sequence[Site], low: int, high: int) -> None:
+    def _store_packed(self, sites: Sequence[Site], steps: Expr, look_up: Expr | None) -> None:
         """Four vectors saturate to bytes together, and go to memory in as few pieces as they can."""
-        b, steps, sign = self.b, self.operation.value, "s" if low else "u"
+        b, (least, most) = self.b, steps.detail
+        signed, sign, low, high = (True, "s", -128, 127) if least < 0 else (False, "u", 0, 255)
         vectors = [arithmetic.rounded(b, steps, self.value(steps.arguments[0], site)) for site in sites]
-        packed = b.target.narrow(b, (vectors * 4)[:4], signed=low < 0)
-        packed = packed if steps.detail[0] == low else b.intrinsic(f"{sign}max", packed, steps.detail[0])
-        packed = packed if steps.detail[1] == high else b.intrinsic(f"{sign}min", packed, steps.detail[1])
+        packed = b.target.narrow(b, (vectors * 4)[:4], signed)
+        packed = packed if least == low else b.intrinsic(f"{sign}max", packed, least)
+        packed = packed if most == high else b.intrinsic(f"{sign}min", packed, most)
+        if look_up:
+            table = look_up.detail
+            packed, signed = b.target.look_up(b, self.pointers[table], packed), table.dtype.kind == "i"
+        packed = packed.resize(element_of(self.operation.output.dtype), signed)
         output, first = self.operation.output, 0
         places = [_offset(output, site) for site in sites]
         for last, site in enumerate(sites):
@@ -226,6 +229,16 @@ def works_on_bytes(operation: Loop) -> bool:
         elif node.op not in ("constant", "add", "sub", "and"):
             return False
     return True
+
+
+def byte_chain(value: Expr) -> tuple[Expr, Expr | None] | None:
+    """A value that is rounded to a byte and then at most looked up in a table, as those two nodes."""
+    look_up = value if value.op == "load" and value.arguments and is_byte_table(value.detail) else None
+    steps = value.arguments[0] if look_up else value
+    if steps.op != "steps":
+        return None
+    least, most = steps.detail
+    return (steps, look_up) if least >= -128 and most <= (127 if least < 0 else 255) else None
 
 
 def is_byte_table(view: View) -> bool:

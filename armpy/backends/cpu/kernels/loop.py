@@ -10,7 +10,14 @@ from armpy.backends.cpu.builder import Index, Type, Value, Variable
 from armpy.backends.cpu.kernels.approximations import expand
 from armpy.backends.cpu.kernels.arithmetic import combine
 from armpy.backends.cpu.kernels.blocks import map_by_blocks
-from armpy.backends.cpu.kernels.frame import SHORT_STRIDE, Frame, Site, is_byte_table, works_on_bytes
+from armpy.backends.cpu.kernels.frame import (
+    SHORT_STRIDE,
+    Frame,
+    Site,
+    byte_chain,
+    is_byte_table,
+    works_on_bytes,
+)
 from armpy.backends.cpu.kernels.kernel import Kernel
 
 Body = Callable[[Frame, Sequence[Site]], None]
@@ -49,7 +56,7 @@ class _Nest:
         self.root = Frame(
             b, operation, self.axis, works_on_bytes(operation) and _has_whole_vectors(operation, self.axis)
         )
-        packs = operation.output.dtype.itemsize == 1 and operation.value.op == "steps"
+        packs = byte_chain(operation.value)
         self.unroll = 4 if packs or len(self.root.nodes) <= _UNROLLED_NODES else 2 if operation.inner else 1
         trips = [self._trips(axis) for axis in self.outer]
         enough = (axis for axis in self.outer if trips[axis] >= _ENOUGH_TASKS)

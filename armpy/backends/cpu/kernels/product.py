@@ -3,14 +3,14 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from armpy.backends.api import ALIGNMENT
 from armpy.backends.codegen.program import Convolution, MatMul, Store
 from armpy.backends.codegen.view import View, coalesce
-from armpy.backends.cpu.builder import Index, Pointer, Type, Value, Variable
+from armpy.backends.cpu.builder import Index, Pointer, Type, Value, Variable, element_of
 from armpy.backends.cpu.kernels import packing
 from armpy.backends.cpu.kernels.approximations import expand
 from armpy.backends.cpu.kernels.frame import Frame
@@ -21,6 +21,7 @@ from armpy.backends.cpu.targets.portable import Dot
 S = TypeVar("S", bound=Store)
 
 _CACHED_WEIGHT_BYTES = 192 << 10  # more than this, and a panel serves every pixel before the next is read
+_FEW_PIXELS = 4
 _PREFETCHED_WEIGHT_BYTES = 32 << 10
 _FASTEST_PREFETCH = 2 * ALIGNMENT  # bytes a step: beyond it memory is the limit, and prefetches only add work
 
@@ -105,6 +106,9 @@ def convolution(b: Kernel, operation: Convolution) -> None:
     operation, (pixels,) = _over_pixels(operation, [pixels])
     tile = product_tile(b.target, dot, operation.shape[-3:], steps)
     filters = tile.vectors * b.target.lanes
+    # With few pixels the time goes on fetching weights, so they stay bytes until they are in a register.
+    few_pixels = math.prod(operation.shape[:-1]) <= _FEW_PIXELS
+    stored = np.dtype(np.int8) if few_pixels and operation.is_quantized else dot.weight
     key = (
         id(operation.weights),
         operation.bias.tobytes(),
@@ -112,12 +116,14 @@ def convolution(b: Kernel, operation: Convolution) -> None:
         taps.shape,
         taps.strides,
         filters,
+        stored,
     )
-    packed = b.once(key, lambda: _pack(operation, taps, dot, filters))
+    packed = b.once(key, lambda: _pack(operation, taps, dot.width, stored, filters))
 
     def vectors(weights: Pointer, step: Index) -> list[Value]:
         size, first = b.target.lanes * dot.width, weights + step * (filters * dot.width)
-        return [(first + vector * size).load(size) for vector in range(tile.vectors)]
+        loaded = ((first + vector * size).load(size) for vector in range(tile.vectors))
+        return [vector.resize(element_of(dot.weight)) for vector in loaded]
 
     panels_first = packed.weights.buffer.nbytes > _CACHED_WEIGHT_BYTES
     with _tiles(b, operation, tile, [pixels], panels_first) as (frame, panel, _, (origin,)):
@@ -230,16 +236,16 @@ def _finish(frame: Frame, tile: Tile, sums: Sums) -> None:
     frame.store(sites)
 
 
-def _pack(operation: Convolution, taps: View, dot: Dot, filters: int) -> Packed:
+def _pack(operation: Convolution, taps: View, width: int, dtype: np.dtype[Any], filters: int) -> Packed:
     weights = packing.centred_weights(operation).reshape(len(operation.bias), -1, taps.shape[-1])
     sums = packing.by_tile(packing.starting_sums(operation, weights), filters)
-    main, *rest = (packing.panels(plane, filters, dot.width) for plane in packing.planes(weights, dot.weight))
+    main, *rest = (packing.panels(plane, filters, width) for plane in packing.planes(weights, dtype))
     if not rest:
         return Packed(View.constant(sums), View.constant(main), None)
     runs = sum(
         index * stride for index, stride in zip(np.indices(taps.shape[:-1]), taps.strides, strict=False)
     )
-    offsets = np.tile(np.add.outer(runs, np.arange(0, taps.shape[-1], dot.width)).ravel(), len(rest))
+    offsets = np.tile(np.add.outer(runs, np.arange(0, taps.shape[-1], width)).ravel(), len(rest))
     spilled = np.concatenate(rest, axis=1)
     needed = np.asarray(spilled.any((2, 3)))
     ranges = np.concatenate([[0], np.cumsum(needed.sum(1))])

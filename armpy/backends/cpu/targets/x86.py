@@ -52,6 +52,25 @@ class Avx2(WithHalves):
         order = [4 * group + vector for vector in range(4) for group in range(self.lanes // 4)]
         return b.shuffle(order, packed).reinterpret("i8")
 
+    def look_up(self, b: Builder, table: Pointer, indices: Value) -> Value:
+        """A shuffle reads the low four bits of an index, and gives zero if the top one is set."""
+        count = indices.type.lanes
+        if count < 16:
+            return super().look_up(b, table, indices)
+        wide = b.lanes(indices, 0, max(count, 32))
+
+        def row(number: int, order: Value) -> Value:
+            entries = b.shuffle([at % 16 for at in range(wide.type.lanes)], (table + 16 * number).load(16))
+            return _call(b, "pshuf.b", "i8", entries, order)
+
+        def among(first: int, rows: int) -> Value:
+            if rows == 1:
+                return row(first, wide) | row(first + 8, wide + -128)
+            upper = (wide.reinterpret("i16") << (5 - rows.bit_length())).reinterpret("i8") < 0
+            return b.select(upper, among(first + rows // 2, rows // 2), among(first, rows // 2))
+
+        return b.lanes(among(0, 8), 0, count)
+
     def relax(self, b: Builder) -> None:
         b.call("llvm.x86.sse2.pause", VOID)
 
