@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from armpy.backends.codegen.expression import Expr
 from armpy.backends.codegen.program import Depthwise
 from armpy.backends.codegen.view import View
-from armpy.backends.cpu.builder import Pointer, Type, Value, Variable
+from armpy.backends.cpu.builder import Pointer, Type, Value, Variable, element_of
 from armpy.backends.cpu.kernels import packing
 from armpy.backends.cpu.kernels.approximations import expand
 from armpy.backends.cpu.kernels.arithmetic import widen
@@ -17,7 +18,7 @@ from armpy.backends.cpu.kernels.kernel import Kernel, tile_count
 from armpy.backends.cpu.targets.portable import Dot, Grid, Target
 from armpy.graph import Array
 
-_EXACT_FLOAT_TAPS = 256  # float32 sums this many products of bytes without rounding
+_EXACT_IN_FLOAT = 2**24
 
 
 def depthwise(b: Kernel, operation: Depthwise) -> None:
@@ -80,13 +81,15 @@ class Strip(NamedTuple):
 def _multiply_taps(b: Kernel, operation: Depthwise) -> None:
     """One multiply-add for each tap, in float32 wherever that is exact."""
     (down, across), (_, _, width, channels), lanes = operation.window, operation.shape, b.target.lanes
-    integer = operation.is_quantized and down.size * across.size > _EXACT_FLOAT_TAPS
-    weights = packing.centred_weights(operation).T.astype(np.int32 if integer else np.float32)
-    source, type = operation.input, Type("i32" if integer else "float", lanes)
+    weights = packing.centred_weights(operation)
+    if operation.is_quantized:
+        operation = _in_floats(operation, weights)
+    weights, source = weights.T.astype(operation.bias.dtype), operation.input
+    integer, type = operation.is_quantized, Type(element_of(weights.dtype), lanes)
 
     def centred(bits: Value) -> Value:
         x = widen(b, bits, source.dtype)
-        return (x - operation.input_zero).convert("sitofp", type) if operation.is_quantized else x
+        return (x - operation.input_zero).convert("sitofp", type) if source.dtype.kind in "iu" else x
 
     with (
         _strips(b, operation, most_rows=min(8, b.target.registers // 4), most_vectors=2) as strip,
@@ -99,8 +102,7 @@ def _multiply_taps(b: Kernel, operation: Depthwise) -> None:
         stop = b.intrinsic("smax", b.index(across.input + across.dilation - 1) - left, 0) // across.dilation
         channel = b.tile_start(block, strip.block, channels)
         bias = _vectors(b.pointer(strip.pack(operation.bias, 1)) + block * strip.block, strip.vectors, lanes)
-        initial = [b.constant(type, 0)] * strip.vectors if bias[0].type != type else bias
-        sums = [list(map(Variable, initial)) for _ in range(strip.height)]
+        sums = [list(map(Variable, bias)) for _ in range(strip.height)]
         packed = b.pointer(strip.pack(weights, -1)) + block * (weights[0].size * strip.block)
 
         with b.loop(first, b.intrinsic("smin", stop, across.size)) as tap:
@@ -115,11 +117,23 @@ def _multiply_taps(b: Kernel, operation: Depthwise) -> None:
                             total.value + a * w if integer else b.intrinsic("fmuladd", a, w, total.value)
                         )
         products = [[total.value for total in row] for row in sums]
-        if initial is not bias:
-            products = [
-                [a.convert("fptosi", c.type) + c for a, c in zip(row, bias, strict=True)] for row in products
-            ]
         strip.store(strip.frame.moved(2, x).moved(3, channel), products)
+
+
+def _in_floats(operation: Depthwise, weights: Array) -> Depthwise:
+    """The same sums in float32, which multiplies faster, unless one of them might round."""
+    most = abs(operation.bias.astype(np.int64)) + 255 * abs(weights.astype(np.int64)).sum((0, 1))
+    if most.max() > _EXACT_IN_FLOAT:
+        return operation
+    total = Expr("product", "float32", limit=_EXACT_IN_FLOAT)
+    whole = total.to("int32")
+
+    def replace(node: Expr) -> Expr:
+        if node.op == "cast" and node.kind == "float32" and node.arguments == (whole,):
+            return total
+        return whole if node.op == "product" else node
+
+    return operation.replace(bias=operation.bias.astype(np.float32), value=operation.value.transform(replace))
 
 
 def _slide_windows(b: Kernel, operation: Depthwise, dot: Dot) -> None:
