@@ -33,19 +33,22 @@ def innermost_loops(assembly):
 
 
 @pytest.mark.parametrize("shape", [(14, 14, 96, 192), (7, 7, 160, 320), (9, 5, 64, 24), (1, 1, 256, 1000)])
-@pytest.mark.parametrize("quantized", [False, True])
+@pytest.mark.parametrize("weight", [0.5, 1, 127], ids=["float", "small", "large"])
 @pytest.mark.parametrize("target", INSTRUCTIONS)
-def test_the_inner_loop_uses_the_intended_instruction_and_spills_nothing(target, quantized, shape):
+def test_the_inner_loop_uses_the_intended_instruction_and_spills_nothing(target, weight, shape):
+    quantized = isinstance(weight, int)
     (height, width, channels, filters), net = shape, armpy.INetwork()
     dtype, quantization = (DataType.QASYMMS8, Quantization(0.5)) if quantized else (DataType.FLOAT32, None)
     x = net.add_input_layer(TensorInfo((1, height, width, channels), dtype, quantization))
-    weights = net.add_constant_layer(np.ones((filters, 1, 1, channels)), quantization, dtype)
+    weights = net.add_constant_layer(np.full((filters, 1, 1, channels), weight), quantization, dtype)
     net.add_output_layer(
         net.add_convolution2d_layer(armpy.Convolution2dDescriptor(), x, weights, quantization=quantization)
     )
     machine = Machine(target, f"{INSTRUCTION_SETS[target].architecture}-unknown-linux-gnu")
     assembly = machine.compile(generate(net.graph, machine.target)[0], assembly=True)
     instruction = INSTRUCTIONS[target][quantized]
+    if weight == 1:
+        instruction = instruction.replace("vpmaddwd", "vpmaddubsw")
     (loop,) = (loop for loop in innermost_loops(assembly) if re.search(instruction, loop))
     assert len(re.findall(instruction, loop)) >= 6
     assert not re.search(r"%rsp\).*%[xyz]mm|%[xyz]mm.*%rsp\)|\b[qd]\d+, \[sp", loop), loop

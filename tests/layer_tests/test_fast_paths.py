@@ -8,10 +8,11 @@ from armpy import (
     DepthwiseConvolution2dDescriptor,
     ElementwiseBinaryDescriptor,
     FullyConnectedDescriptor,
+    Quantization,
     SoftmaxDescriptor,
     TransposeDescriptor,
 )
-from armpy.testing import EXACT, FLOAT_AND_8_BIT, bias, layer_test, seeded, typed, weights
+from armpy.testing import EXACT, FLOAT_AND_8_BIT, bias, layer_test, seeded, stored, typed, weights
 
 WINOGRAD = {  # batch, height, width, channels, filters
     "whole_tiles": (1, 16, 16, 32, 64),
@@ -43,6 +44,17 @@ def test_dilated_depthwise_on_uneven_grids(check, dilation, padding):
 @layer_test(dtypes=FLOAT_AND_8_BIT, rows=[1, 2], units=[4, 40])
 def test_deep_product_with_few_outputs(check, rows, units):
     check(FullyConnectedDescriptor(), seeded(rows, 1003), weights(seeded(units, 1003)), bias(seeded(units)))
+
+
+@layer_test(dtypes=[DataType.QASYMMU8, DataType.QASYMMS8], size=[1, 3], side=[1, 9], channels=[131, 160])
+def test_small_weights_with_a_few_extreme_pairs(check, dtype, size, side, channels):
+    """Two such products overflow 16 bits, and they are most of the result."""
+    (low, high), unsigned = dtype.limits, dtype is DataType.QASYMMU8
+    values = np.arange(24 * size * size * channels).reshape(24, size, size, channels) % 5 - 2
+    values[::2, ..., 8:12], values[1::2, ..., 8:12] = (135, -120) if unsigned else (127, -127)
+    kernel = stored(values + 120 * unsigned, quantization=Quantization(0.01, 120 * unsigned))
+    x = stored(np.full((1, side, side, channels), high), quantization=Quantization(0.01, low))
+    check(Convolution2dDescriptor(padding="same"), x, weights(kernel))
 
 
 @layer_test(

@@ -14,7 +14,7 @@ from armpy.backends.codegen.program import Convolution, Depthwise, Filter, MatMu
 from armpy.backends.codegen.view import Buffer, View
 from armpy.backends.cpu.bands import in_bands
 from armpy.backends.cpu.kernels.depthwise import slides
-from armpy.backends.cpu.kernels.product import tap_view
+from armpy.backends.cpu.kernels.product import choose_dot, tap_view
 from armpy.backends.cpu.targets.portable import Target
 from armpy.backends.cpu.winograd import with_winograd
 from armpy.graph.window import WindowAxis
@@ -55,7 +55,7 @@ def stage(program: Program, target: Target, fuse: bool) -> Program:
 
 
 def _stage_convolution(stager: _Stager, operation: Convolution, target: Target, on_edge: bool) -> Convolution:
-    dot = target.byte_dot if operation.is_quantized else target.float_dot
+    dot = choose_dot(operation, target)
     padded = any(axis.before or axis.after for axis in operation.window)
     # A run's last step reads a few bytes too many, which only memory of our own has room for.
     overreads = on_edge and tap_view(operation).shape[-1] % dot.width

@@ -26,16 +26,20 @@ def starting_sums(operation: Filter, weights_by_filter: Array) -> Array:
     return np.asarray(operation.bias - operation.input_zero * totals).astype(np.int32)
 
 
-def planes(weights: Array, dtype: np.dtype[Any]) -> list[Array]:
+def planes(weights: Array, dtype: np.dtype[Any], pair_limit: int = 0) -> list[Array]:
     """Arrays of `dtype` that add up to the weights.
 
     uint8 weights less their zero point need nine bits. Only the extreme ones spill into a second.
+    So does whatever takes a pair along the last axis beyond `pair_limit`.
     """
-    if weights.dtype.itemsize <= dtype.itemsize:
+    if weights.dtype.itemsize <= dtype.itemsize and not pair_limit:
         return [weights.astype(dtype, copy=False)]
-    first = np.clip(weights, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    first = np.clip(weights, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(np.int16, copy=False)
+    if pair_limit:
+        even, odd = first[..., :-1:2], first[..., 1::2]
+        odd[...] = np.clip(odd, -pair_limit - np.minimum(even, 0), pair_limit - np.maximum(even, 0))
     rest = weights - first
-    return [first.astype(dtype), *(planes(rest, dtype) if rest.any() else [])]
+    return [first.astype(dtype), *(planes(rest, dtype, pair_limit) if rest.any() else [])]
 
 
 def by_tile(values: Array, tile: int) -> Array:

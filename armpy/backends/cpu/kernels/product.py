@@ -16,12 +16,13 @@ from armpy.backends.cpu.kernels.approximations import expand
 from armpy.backends.cpu.kernels.frame import Frame
 from armpy.backends.cpu.kernels.kernel import Kernel, tile_count
 from armpy.backends.cpu.kernels.tiling import PIPELINE, Tile, product_tile
-from armpy.backends.cpu.targets.portable import Dot
+from armpy.backends.cpu.targets.portable import Dot, Target
 
 S = TypeVar("S", bound=Store)
 
 _CACHED_WEIGHT_BYTES = 192 << 10  # more than this, and a panel serves every pixel before the next is read
 _FEW_PIXELS = 4
+_MOST_SPILLED = 0.2  # of the steps: any more, and repeating them costs what the faster dot gains
 _PREFETCHED_WEIGHT_BYTES = 32 << 10
 _FASTEST_PREFETCH = 2 * ALIGNMENT  # bytes a step: beyond it memory is the limit, and prefetches only add work
 
@@ -95,7 +96,7 @@ class Packed(NamedTuple):
 def convolution(b: Kernel, operation: Convolution) -> None:
     """The input is already padded. Taps that are contiguous in memory form one run, so there is no im2col."""
     source, (rows, columns) = operation.input, operation.window
-    dot = b.target.byte_dot if operation.is_quantized else b.target.float_dot
+    dot = choose_dot(operation, b.target)
     batch, down, across, _ = source.strides
     pixels = source._replace(
         shape=operation.shape, strides=(batch, down * rows.stride, across * columns.stride, 0)
@@ -118,7 +119,7 @@ def convolution(b: Kernel, operation: Convolution) -> None:
         filters,
         stored,
     )
-    packed = b.once(key, lambda: _pack(operation, taps, dot.width, stored, filters))
+    packed = b.once(key, lambda: _pack(operation, taps, dot, stored, filters))
 
     def vectors(weights: Pointer, step: Index) -> list[Value]:
         size, first = b.target.lanes * dot.width, weights + step * (filters * dot.width)
@@ -184,6 +185,19 @@ def matmul(b: Kernel, operation: MatMul) -> None:
         _finish(frame, tile, sums)
 
 
+def choose_dot(operation: Convolution, target: Target) -> Dot:
+    if not operation.is_quantized:
+        return target.float_dot
+    if not (dot := target.pair_dot):
+        return target.byte_dot
+    # One panel's worth of filters stands for all: the choice affects only speed.
+    filters = operation.weights[:: tile_count(len(operation.bias), 2 * target.lanes)]
+    sample = packing.centred_weights(operation.replace(weights=filters.reshape(len(filters), -1)))
+    _, *rest = packing.planes(packing.padded_to(sample, dot.width, axis=1), dot.weight, dot.pair_limit)
+    spilled = sum(plane.reshape(len(plane), -1, dot.width).any((0, 2)).mean() for plane in rest)
+    return dot if spilled <= _MOST_SPILLED else target.byte_dot
+
+
 def tap_view(operation: Convolution) -> View:
     """What one pixel reads, as runs along a last axis that is contiguous."""
     source, (rows, columns) = operation.input, operation.window
@@ -236,16 +250,18 @@ def _finish(frame: Frame, tile: Tile, sums: Sums) -> None:
     frame.store(sites)
 
 
-def _pack(operation: Convolution, taps: View, width: int, dtype: np.dtype[Any], filters: int) -> Packed:
+def _pack(operation: Convolution, taps: View, dot: Dot, dtype: np.dtype[Any], filters: int) -> Packed:
     weights = packing.centred_weights(operation).reshape(len(operation.bias), -1, taps.shape[-1])
     sums = packing.by_tile(packing.starting_sums(operation, weights), filters)
-    main, *rest = (packing.panels(plane, filters, width) for plane in packing.planes(weights, dtype))
+    main, *rest = (
+        packing.panels(plane, filters, dot.width) for plane in packing.planes(weights, dtype, dot.pair_limit)
+    )
     if not rest:
         return Packed(View.constant(sums), View.constant(main), None)
     runs = sum(
         index * stride for index, stride in zip(np.indices(taps.shape[:-1]), taps.strides, strict=False)
     )
-    offsets = np.tile(np.add.outer(runs, np.arange(0, taps.shape[-1], width)).ravel(), len(rest))
+    offsets = np.tile(np.add.outer(runs, np.arange(0, taps.shape[-1], dot.width)).ravel(), len(rest))
     spilled = np.concatenate(rest, axis=1)
     needed = np.asarray(spilled.any((2, 3)))
     ranges = np.concatenate([[0], np.cumsum(needed.sum(1))])

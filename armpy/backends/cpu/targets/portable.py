@@ -18,6 +18,7 @@ class Dot:
 
     steps_per_load = 1  # above 1, each row keeps a register of activations for this many steps
     rows_together = 1
+    pair_limit = 0  # if set, the most that two neighbouring weights of one sign may add up to
 
     def __init__(self, activation: Any, weight: Any, width: int) -> None:
         self.activation, self.weight, self.width = np.dtype(activation), np.dtype(weight), width
@@ -66,6 +67,7 @@ class Target:
     loads_per_product = 1.0  # vector loads that the processor can issue for each multiply-add
     float_dot = Dot(np.float32, np.float32, 1)
     byte_dot = Dot(np.int16, np.int16, 2)
+    pair_dot: Dot | None = None  # faster than `byte_dot`, for weights that keep to its `pair_limit`
     window_dot: Dot | None = None  # four bytes to a lane, for depthwise convolutions
 
     def __init__(self, features: Sequence[str] = ()) -> None:

@@ -7,15 +7,13 @@ import numpy as np
 from armpy.backends.cpu.builder import I32, VOID, Builder, Pointer, Type, Value, element_of
 from armpy.backends.cpu.targets.portable import Dot, WithHalves
 
+_AVX2_NAMES = {"pmaddw.d": "pmadd.wd", "pmaddubs.w": "pmadd.ub.sw"}
+
 
 def _call(b: Builder, name: str, element: str, first: Value, *rest: Value) -> Value:
     """An instruction that AVX2 and AVX-512 both have, whose result is as wide as its operands."""
     size = first.type.lanes * first.type.element_bytes
-    function = (
-        f"llvm.x86.avx512.{name}.512"
-        if size == 64
-        else f"llvm.x86.avx2.{name.replace('pmaddw.d', 'pmadd.wd')}"
-    )
+    function = f"llvm.x86.avx512.{name}.512" if size == 64 else f"llvm.x86.avx2.{_AVX2_NAMES.get(name, name)}"
     return b.call(function, Type(element, size // Type(element).element_bytes), first, *rest)
 
 
@@ -24,6 +22,19 @@ class WordDot(Dot):
 
     def add(self, b: Builder, total: Value, activations: Value, weights: Value) -> Value:
         return total + _call(b, "pmaddw.d", "i32", activations.reinterpret("i16"), weights)
+
+
+class PairDot(Dot):
+    """`vpmaddubsw` adds pairs of products in 16 bits, which hold 255 times 128."""
+
+    pair_limit = 128
+
+    def registers(self, rows: int, vectors: int) -> int:
+        return super().registers(rows, vectors) + 2  # the pairs, and the ones that widen them
+
+    def add(self, b: Builder, total: Value, activations: Value, weights: Value) -> Value:
+        pairs = _call(b, "pmaddubs.w", "i16", activations.reinterpret("i8"), weights)
+        return total + _call(b, "pmaddw.d", "i32", pairs, pairs.like(1))
 
 
 class ByteDot(Dot):
@@ -40,7 +51,7 @@ class Avx2(WithHalves):
         if "avxvnni" in features or "avx512vnni" in features:
             self.byte_dot = self.window_dot = ByteDot(np.uint8, np.int8, 4)
         else:
-            self.byte_dot = WordDot(np.int16, np.int16, 2)
+            self.byte_dot, self.pair_dot = WordDot(np.int16, np.int16, 2), PairDot(np.uint8, np.int8, 4)
 
     def round(self, b: Builder, x: Value) -> Value:
         return b.call("llvm.x86.avx.cvt.ps2dq.256", x.type.of("i32"), x)
