@@ -32,3 +32,10 @@ def test_errors_are_a_few_ulps_over_all_of_float32(name, target):
     with np.errstate(all="ignore"):
         expected = exact(x.astype(np.float64)).astype(np.float32)
     np.testing.assert_allclose(got, expected, rtol=ulps * 2.0**-23, atol=np.finfo(np.float32).tiny)
+
+
+def test_softmax_keeps_small_probabilities_down_to_subnormal_ones():
+    logits = np.append(np.linspace(-110, -20, 1000, dtype=np.float32), np.float32([-np.inf, 0]))
+    got = armpy.run_layer(armpy.SoftmaxDescriptor(), logits, backend="cpu")
+    exact = np.exp(logits.astype(np.float64))
+    np.testing.assert_allclose(got, exact / exact.sum(), rtol=5 * 2.0**-23, atol=2.0**-148)

@@ -32,6 +32,11 @@ def exp(x: Expr) -> Expr:
     return apply("exp", x)
 
 
+def exp_of_negative(x: Expr) -> Expr:
+    """The bound shows a backend that the result cannot overflow."""
+    return exp(apply("min", x, 0))
+
+
 def clamp(x: Expr, low: float, high: float) -> Expr:
     x = x if low == -math.inf else apply("max", x, low)
     return x if high == math.inf else apply("min", x, high)
@@ -61,7 +66,7 @@ def log1p(x: Expr) -> Expr:
 
 
 def softplus(x: Expr) -> Expr:
-    return apply("max", x, 0) + log1p(exp(-abs(x)))
+    return apply("max", x, 0) + log1p(exp_of_negative(-abs(x)))
 
 
 def gelu(x: Expr) -> Expr:
@@ -70,7 +75,7 @@ def gelu(x: Expr) -> Expr:
     log_tail = functools.reduce(
         lambda total, term: fma(total, distance, term), _LOG_TAIL[1:], constant(_LOG_TAIL[0])
     )
-    return apply("max", x, 0) - distance * exp(log_tail)
+    return apply("max", x, 0) - distance * exp_of_negative(log_tail)
 
 
 def divide_integers(a: Expr, b: Expr) -> Expr:

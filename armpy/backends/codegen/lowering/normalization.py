@@ -3,7 +3,7 @@
 import math
 
 from armpy.backends.codegen.expression import Expr, apply, load, reduce
-from armpy.backends.codegen.formulas import equal, exp, fma, log1p, select
+from armpy.backends.codegen.formulas import equal, exp_of_negative, fma, log1p, select
 from armpy.backends.codegen.lowering.context import Lowering, Operand, is_channels_first, lowers
 from armpy.backends.codegen.lowering.movement import padded
 from armpy.backends.codegen.view import View
@@ -58,7 +58,7 @@ def local_response_normalization(program: Lowering, y: Operand, x: Operand) -> N
 
 @lowers(layers.SoftmaxDescriptor)
 def softmax(program: Lowering, y: Operand, x: Operand) -> None:
-    powers = exp(_below_greatest(x.real() * program.descriptor.beta))
+    powers = exp_of_negative(_below_greatest(x.real() * program.descriptor.beta))
     program.store_number(y, powers * (1 / reduce("add", powers)), [program.descriptor.axis])
 
 
@@ -67,7 +67,9 @@ def log_softmax(program: Lowering, y: Operand, x: Operand) -> None:
     logits = _below_greatest(x.real() * program.descriptor.beta)
     # The greatest term is exactly one. It stays out of the sum, so that tiny terms are not rounded away.
     greatest = equal(logits, 0)
-    others = reduce("add", select(greatest, 0, exp(logits))) + (reduce("add", greatest.to("float32")) - 1)
+    others = reduce("add", select(greatest, 0, exp_of_negative(logits))) + (
+        reduce("add", greatest.to("float32")) - 1
+    )
     program.store_number(y, logits - log1p(others), [program.descriptor.axis])
 
 

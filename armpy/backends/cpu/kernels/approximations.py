@@ -36,13 +36,18 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
 
 
 def _exp(x: Expr) -> Expr:
-    """`2**n * exp(r)`. The power comes in two halves, so that overflow and subnormal results are right."""
-    x = clamp(x, -104, 89)
-    shifted = fma(x, 1 / math.log(2), _MAGIC)
-    n = shifted - _MAGIC
+    """`2**n * exp(r)`. The power comes in two factors, so that overflow and subnormal results are right."""
+    is_negative = x.op == "min" and x.arguments[1].op == "constant" and x.arguments[1].detail == 0
+    # Then one factor is constant, and moves into the coefficients.
+    bias, factor = (127 + 64, 2.0**-64) if is_negative else (0, 1)
+    x = clamp(x, -104, math.inf if is_negative else 89)
+    shifted = fma(x, 1 / math.log(2), _MAGIC + bias)
+    n = shifted - (_MAGIC + bias)
     r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    series = _polynomial(r, EXP)
+    series = _polynomial(r, [coefficient * factor for coefficient in EXP])
     exponent = _bits(shifted, "int32") << 23
+    if is_negative:
+        return series * _bits(exponent, "float32")
     half = (_bits(shifted, "int32") >> 1) << 23
     return series * _bits(half + (127 << 23), "float32") * _bits(exponent - half + (127 << 23), "float32")
 
