@@ -62,6 +62,22 @@ def test_a_signature_names_the_edges_and_chooses_the_subgraph():
         armpy.parse(data, signature="other")
 
 
+def test_a_signature_may_give_an_output_two_names():
+    model = build(plus_one())
+    model.signatureDefs = [signature("main", {"image": 0}, {"scores": 2, "logits": 2})]
+    with armpy.load(pack(model), ["ref"]) as loaded:
+        outputs = loaded.run(np.zeros((2, 3), "float32"))
+    assert {name: y.sum() for name, y in outputs.items()} == {"scores": 6, "logits": 6}
+
+
+@pytest.mark.parametrize("code", ["ADD", "SUB"])
+@pytest.mark.parametrize("shifts", [(1, 0), (0, 3), (0, 0)])
+@pytest.mark.parametrize("options", [{"pot_scale_int16": True}, {"pot_scale_int16": False}, {}])
+def test_pot_scale_int16_decides_where_a_sum_is_rounded(code, shifts, options):
+    inputs = [tensor((512,), "int16", (2 ** (-9 - shift), 0)) for shift in shifts]
+    assert_matches(write(op(code, *inputs, quantization=(2**-9, 0), **options)), steps=0)
+
+
 def test_constants_are_views_of_the_file():
     data = write(op("ADD", tensor((64,), "int8", (1, 0)), constant(np.arange(64), "int8", (1, 0))))
     assert np.shares_memory(armpy.parse(data).graph.layers[0].inputs[1].value, np.frombuffer(data, "uint8"))
@@ -310,5 +326,8 @@ def test_a_custom_converter_reads_its_options():
     ]
     with pytest.raises(ParseError, match="not a FlexBuffers map"):
         armpy.parse(model(b"\xff" * 5), custom_operators=operators)
+    for wrong in (["Scale"], {"Scale": 3}):
+        with pytest.raises(GraphError, match="names to functions"):
+            armpy.parse(model(b""), custom_operators=wrong)
     with pytest.raises(ParseError, match="returns a tensor for each output"):
         armpy.parse(model(b""), custom_operators={"Scale": lambda op: None})

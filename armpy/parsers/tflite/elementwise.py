@@ -1,13 +1,14 @@
 """Operators on each element."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import tflite
 
 from armpy.errors import ParseError
-from armpy.graph import Descriptor, Tensor, layers
+from armpy.graph import DataType, Descriptor, Tensor, TensorInfo, constant, layers
 from armpy.parsers.tflite.converter import Operator, converts, fused_activation
 from armpy.parsers.tflite.tensors import has_scale
 
@@ -40,8 +41,24 @@ _PLAIN: dict[str, Descriptor] = {
 @converts(*_ARITHMETIC)
 def arithmetic(op: Operator) -> Tensor:
     operation: Any = op.code.lower()
-    activation = fused_activation(op.options(_ARITHMETIC[op.code]))
-    return op.add(layers.ElementwiseBinaryDescriptor(operation, activation=activation), *op.inputs)
+    options, inputs = op.options(_ARITHMETIC[op.code]), op.inputs
+    infos = op.output, *(x.info for x in inputs)
+    if op.code in ("ADD", "SUB") and options.pot_scale_int16 and all(map(_is_fixed_point, infos)):
+        inputs = [_shifted(op, x) for x in inputs]
+    descriptor = layers.ElementwiseBinaryDescriptor(operation, activation=fused_activation(options))
+    return op.add(descriptor, *inputs)
+
+
+def _is_fixed_point(info: TensorInfo) -> bool:
+    return info.dtype is DataType.QSYMMS16 and not info.is_per_axis and math.frexp(info.scale)[0] == 0.5
+
+
+def _shifted(op: Operator, x: Tensor) -> Tensor:
+    """`pot_scale_int16` rounds a finer input before the sum. Adding zero rounds ties as LiteRT does."""
+    if x.info.scale >= op.output.scale:
+        return x
+    zero = constant(0, x.info.quantization, x.dtype)
+    return op.step(layers.ElementwiseBinaryDescriptor("add"), x, zero, quantization=op.output.quantization)
 
 
 @converts(*_PLAIN)

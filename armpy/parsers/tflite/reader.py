@@ -140,6 +140,8 @@ class ModelFile:
         fields = {name: read(options) for name, read in _accessors(kind).items()}
         for name in fields.keys() & {"new_shape", "squeeze_dims"}:
             fields[name] = self._list(fields[name])
+        if not table and "pot_scale_int16" in fields:  # the schema's default is true, and LiteRT's false
+            fields["pot_scale_int16"] = False
         if kind is tflite.FullyConnectedOptions and _has_field(options, len(fields)):
             raise UnsupportedError("the option quant_spec is not supported")
         return SimpleNamespace(**fields)

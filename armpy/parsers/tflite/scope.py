@@ -1,5 +1,6 @@
 """Which tensor of the network each tensor of the file has become."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from armpy.errors import GraphError, ParseError
@@ -71,7 +72,10 @@ class Scope:
     def add_outputs(self) -> None:
         if not self.file.outputs:
             raise ParseError("the model has no outputs")
-        for name, index in self._edges(self.file.outputs, self.file.signature.outputs).items():
+        # A signature may give one output several names.
+        named, listed = self.file.signature.outputs, Counter(self.file.outputs)
+        repeats = Counter(index for _, index in named if index in listed) - listed
+        for name, index in self._edges([*self.file.outputs, *repeats.elements()], named).items():
             self.network.add_output_layer(self.value(index), name)
         for index, state in self.states.items():
             self.network.update_state(state, self.values[index])
