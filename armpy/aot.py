@@ -21,7 +21,9 @@ def compile(
     """Write `name.o` and `name.h` into `folder`, for an LLVM processor name or else for this machine."""
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise ArmpyError(f"the name must be a C identifier, got {name!r}")
-    machine = Machine.host(choose_target(None)) if target is None else machine_for(target)
+    if not isinstance(folder, str | os.PathLike):
+        raise ArmpyError(f"expected a folder to write to, got {type(folder).__name__}")
+    machine = _machine(target)
     optimized = optimize(network, ["cpu"])
     graph, interface = _with_own_outputs(optimized.graph), optimized.interface
     compiled = compile_standalone(graph, len(interface.states), machine, name)
@@ -33,6 +35,14 @@ def compile(
     except OSError as error:
         raise ArmpyError(f"cannot write {error.filename or folder}: {error.strerror}") from None
     return paths
+
+
+def _machine(target: str | None) -> Machine:
+    if target is None or target == "native":
+        return Machine.host(choose_target(None))
+    if not isinstance(target, str) or target in ("", "help"):  # LLVM takes these for its generic processor
+        raise ArmpyError(f"the target must be an LLVM processor name, such as cortex-a76, got {target!r}")
+    return machine_for(target)
 
 
 def _with_own_outputs(graph: Subgraph) -> Subgraph:

@@ -92,11 +92,13 @@ def save(network: INetwork, path: FilePath) -> None:
 
 def write_atomically(path: FilePath, data: bytes) -> None:
     """Leave either the old file or the whole new one, whatever interrupts the writing."""
-    target = Path(os.path.realpath(path))
-    draft = target.parent / f".armpy-{os.urandom(8).hex()}.tmp"
-    if target.exists() and not target.is_file():
-        raise ArmpyError(f"cannot write {path}: it is a folder or a device")
+    if not isinstance(path, str | os.PathLike):
+        raise ArmpyError(f"expected a path to write to, got {type(path).__name__}")
     try:
+        target = Path(os.path.realpath(path))
+        draft = target.parent / f".armpy-{os.urandom(8).hex()}.tmp"
+        if not os.path.basename(path) or (target.exists() and not target.is_file()):
+            raise ArmpyError(f"cannot write {path}: it is a folder or a device")
         file = open(draft, "xb")  # noqa: SIM115 (only a draft that exists may be removed)
         try:
             with file:
@@ -108,8 +110,8 @@ def write_atomically(path: FilePath, data: bytes) -> None:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise ArmpyError(f"cannot write {path}: {error.strerror}") from None
+    except (OSError, ValueError) as error:
+        raise ArmpyError(f"cannot write {path}: {getattr(error, 'strerror', error)}") from None
 
 
 def _read(model: Model) -> tuple[bytes | INetwork, Path | None]:
@@ -156,6 +158,10 @@ def _parse(
 ) -> INetwork:
     if not isinstance(input_shapes, Mapping | None):
         raise GraphError(f"input_shapes must map input names to shapes, got {input_shapes!r}")
+    if custom_operators is not None and not (
+        isinstance(custom_operators, Mapping) and all(map(callable, custom_operators.values()))
+    ):
+        raise GraphError(f"custom_operators must map operators' names to functions, got {custom_operators!r}")
     if isinstance(source, bytes) and _format_of(source) == "TFLite":
         from armpy.parsers import tflite
 

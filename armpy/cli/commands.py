@@ -149,7 +149,7 @@ def profile(
     given: InputOptions,
     where: BackendOptions,
     trace: Annotated[
-        str | None, Option(metavar="FILE", help="Write a trace for Perfetto or chrome://tracing.")
+        str | None, Option(metavar="FILE", help="Write a .json trace for Perfetto or chrome://tracing.")
     ] = None,
     seconds: Seconds = 2.0,
     as_json: AsJson = False,

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import json
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -119,9 +120,11 @@ class InputOptions:
             for name in infos
             if text.startswith(f"{name}=")
         }
-        if named and len(named) != len(self.inputs):
+        misnamed = any("=" in text and not os.path.exists(text) for text in self.inputs)
+        if (named or misnamed) and len(named) != len(self.inputs):
             raise ArmpyError(
-                f"give each of the inputs {list(infos)} once as NAME=FILE, or give all files in order"
+                f"give each of the inputs {list(infos)} once as NAME=FILE, or give existing files in order; "
+                f"got {self.inputs}"
             )
         return tools.read_inputs(
             infos, named or self.inputs, normalization=normalization, stored=self.stored, note=note
@@ -153,8 +156,9 @@ def with_groups(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def _json_or_text(text: str) -> Any:
+    """`armpy backends` prints True, False and None as Python does, so those are not text either."""
     try:
-        return json.loads(text)
+        return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
     except ValueError:
         return text
 

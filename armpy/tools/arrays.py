@@ -1,4 +1,4 @@
-"""NumPy's files."""
+"""NumPy's arrays and files."""
 
 import io
 import zipfile
@@ -10,10 +10,18 @@ from tokenize import TokenError
 import numpy as np
 
 from armpy.errors import ArmpyError
-from armpy.graph import Array
+from armpy.graph import Array, TensorInfo
 from armpy.loading import FilePath, write_atomically
 
 SUFFIXES = (".npy", ".npz")
+
+
+def count_clipped(info: TensorInfo, reals: Array) -> int:
+    """How many real values a quantized type cannot hold to within a step."""
+    if not info.quantization:
+        return 0
+    errors = np.abs(info.dequantize(info.quantize(reals)) - reals)
+    return int(np.count_nonzero(~(errors <= max(info.quantization.scales))))
 
 
 def read_arrays(path: FilePath) -> dict[str, Array]:

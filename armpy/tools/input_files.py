@@ -32,6 +32,8 @@ def read_inputs(
     paths = list(files.values() if isinstance(files, Mapping) else files)
     if normalization not in (None, pictures.Normalization()) and not any(map(pictures.is_picture, paths)):
         raise ArmpyError("mean, std and bgr apply to pictures, and no input is a picture")
+    if stored and all(map(pictures.is_picture, paths)):
+        raise ArmpyError("stored applies to numbers, and every input is a picture")
     together = len(paths) == 1 and len(infos) != 1 and not isinstance(files, Mapping) and _is_numpy(paths[0])
     named = dict.fromkeys(infos, paths[0]) if together else _by_name(infos, files)
     bundle = arrays.read_arrays(paths[0]) if together else {}
@@ -92,10 +94,7 @@ def _converted(values: Array, info: TensorInfo, stored: bool) -> tuple[Array, st
         cast = values.astype(info.dtype.dtype)
     fits = np.array_equal(cast, values)
     if info.quantization and not stored and (values.dtype != cast.dtype or not info.dtype.is_quantized):
-        quantized = info.quantize(values)
-        clipped = np.count_nonzero(
-            ~(np.abs(info.dequantize(quantized) - values) <= max(info.quantization.scales))
-        )
+        quantized, clipped = info.quantize(values), arrays.count_clipped(info, values)
         if clipped and fits:
             raise ValueError(
                 "its whole numbers are out of range as real values; if they are stored ones, say --stored"

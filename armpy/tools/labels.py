@@ -18,10 +18,11 @@ def read_labels(path: FilePath, classes: int) -> list[str]:
     "background", which is dropped for a model that has one class fewer.
     """
     lines = [" ".join(line.split()) for line in read_lines(path)]
+    may_be_numbered = True
     if Path(path).suffix.lower() == ".json":
-        lines = _json_lines(path, "\n".join(lines))
+        lines, may_be_numbered = _json_lines(path, "\n".join(lines))
     filled = [line for line in lines if line.strip(',;"') and not line.startswith("# ")]
-    if numbered := _numbered(filled, classes):
+    if may_be_numbered and (numbered := _numbered(filled, classes)):
         return [numbered.get(index, "") for index in range(classes)]
     while lines and not lines[-1]:
         lines.pop()
@@ -41,8 +42,8 @@ def _numbered(lines: list[str], classes: int) -> dict[int, str] | None:
     matches = [_NUMBERED.fullmatch(line) for line in lines]
     labels = {int(match[1]): _unquoted(match[2]) for match in matches if match}
     body = matches[next((index for index, match in enumerate(matches) if match), 0) :]
-    # Without a class 0, a full list may be plain labels such as "1 euro".
-    certain = 0 in labels or len(lines) != classes
+    # Without a class 0, a full list may be plain labels such as "1 euro", and so may the end of any list.
+    certain = 0 in labels or (len(lines) != classes and 2 * len(body) > len(lines))
     return labels if labels and len(labels) == len(body) and max(labels) < classes and certain else None
 
 
@@ -51,14 +52,16 @@ def _unquoted(label: str) -> str:
     return label[1:-1].replace('""', '"') if len(label) > 1 and label[0] == label[-1] == '"' else label
 
 
-def _json_lines(path: FilePath, text: str) -> list[str]:
+def _json_lines(path: FilePath, text: str) -> tuple[list[str], bool]:
+    """The labels as lines, and whether each starts with its index."""
     try:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise ArmpyError(f"{path} is not JSON: {error}") from None
     if isinstance(content, list) and all(isinstance(label, str) for label in content):
-        return content
+        return content, False
     if isinstance(content, dict) and all(key.isdecimal() for key in content):
         # Keras gives each index a pair of an identifier and a name.
-        return [f"{key} {' '.join(map(str, x)) if isinstance(x, list) else x}" for key, x in content.items()]
+        names = (" ".join(map(str, x)) if isinstance(x, list) else x for x in content.values())
+        return [f"{key} {name}" for key, name in zip(content, names, strict=True)], True
     raise ArmpyError(f"{path} must hold a list of labels, or an object from index to label")

@@ -1,36 +1,42 @@
 """Numbers in text files, as people, NumPy and spreadsheets write them."""
 
 import csv
+import itertools
+import math
 import re
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
 from armpy.errors import ArmpyError
-from armpy.graph import Array
+from armpy.graph import Array, Shape
+from armpy.graph.tensor import MAX_RANK
 from armpy.loading import FilePath
 
-_TIDY = str.maketrans({"\N{MINUS SIGN}": "-", "\N{NO-BREAK SPACE}": " ", "[": None, "]": None})
+_TIDY = str.maketrans({"\N{MINUS SIGN}": "-", "\N{NO-BREAK SPACE}": " ", "[": " ", "]": " "})
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # but not a spreadsheet's #N/A or #DIV/0!
 _COMMA_MAY_GROUP = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
-def read_lines(path: FilePath) -> list[str]:
+def read_lines(path: FilePath, alternatives: str = "") -> list[str]:
     try:
         return Path(path).read_text(encoding="utf-8-sig").split("\n")
     except OSError as error:
         raise ArmpyError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise ArmpyError(f"{path} is not UTF-8 text: save it as that") from None
+        raise ArmpyError(f"{path} is not UTF-8 text: save it as that{alternatives}") from None
 
 
 def read_numbers(path: FilePath) -> Array:
     """A table, or one row if the lines differ in length. Comments and leading lines of words are skipped.
 
-    Cells are parted by semicolons, tabs, bars, commas or spaces, and nested lists' brackets count as nothing.
+    Cells are parted by semicolons, tabs, bars, commas or spaces, and nested lists' brackets give the shape.
     """
     rows: dict[int, list[str]] = {}
-    for number, line in enumerate(read_lines(path), 1):
+    brackets: list[str] = []
+    for number, text in enumerate(read_lines(path, ", as .npy, or as a picture such as .png"), 1):
+        line = _COMMENT.sub("", text)
         try:
             cells = _cells(line)
         except csv.Error as error:
@@ -41,16 +47,29 @@ def read_numbers(path: FilePath) -> Array:
             raise ArmpyError(f"{path}, line {number}: expected a number, got {strays[0]!r}")
         if cells and not strays:
             rows[number] = cells
+        if not strays:
+            brackets += re.findall(r"[][]", line)
     if not rows:
         raise ArmpyError(f"{path} has no line of numbers")
     _check_decimal_mark(path, rows)
     values = np.array([_value(cell) for cells in rows.values() for cell in cells])
     values = values.astype(np.float64) if values.dtype == object else values  # integers beyond 64 bits
+    if shape := _nested_shape(brackets, values.size):
+        return values.reshape(shape)
     return values.reshape(len(rows), -1) if len(set(map(len, rows.values()))) == 1 else values
 
 
+def _nested_shape(brackets: list[str], size: int) -> Shape | None:
+    """The shape that the number of lists at each depth implies, if there is one."""
+    depths = itertools.accumulate(1 if bracket == "[" else -1 for bracket in brackets)
+    lists = Counter(depth for bracket, depth in zip(brackets, depths, strict=True) if bracket == "[")
+    levels = list(itertools.pairwise([1, *lists.values(), size]))
+    regular = 0 < len(lists) <= MAX_RANK and not any(inner % outer for outer, inner in levels)
+    return tuple(inner // outer for outer, inner in levels if inner > outer) if regular else None
+
+
 def _cells(line: str) -> list[str]:
-    line = _COMMENT.sub("", line).translate(_TIDY).strip(" ")
+    line = line.translate(_TIDY).strip(" ")
     unquoted = re.sub(r'"[^"]*"', "", line)
     delimiter = next((mark for mark in ";\t|," if mark in unquoted), " ")
     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
@@ -60,12 +79,13 @@ def _cells(line: str) -> list[str]:
 
 
 def _value(cell: str) -> float | None:
-    for kind in (int, float):
-        try:
-            return kind(cell.replace(",", "."))
-        except ValueError:
-            pass
-    return None
+    try:
+        value = float(cell.replace(",", "."))
+    except ValueError:
+        return None
+    if math.isinf(value) and "inf" not in cell.lower():  # too large for any type
+        return None
+    return int(cell) if re.fullmatch(r"[-+]?\d{1,19}", cell) else value
 
 
 def _check_decimal_mark(path: FilePath, rows: dict[int, list[str]]) -> None:

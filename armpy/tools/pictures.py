@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 from armpy.errors import ArmpyError
 from armpy.graph import Array, DataLayout, TensorInfo
 from armpy.loading import FilePath
+from armpy.tools.arrays import count_clipped
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _IMAGENET = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
@@ -50,22 +51,20 @@ def read_picture(
     by_default = normalization.mean is None and normalization.std is None
     if by_default and info.dtype.is_quantized and info.dtype.dtype.itemsize == 1:
         low, high = info.dtype.limits
-        values, how = (
-            (pixels.astype(np.int16) + low).astype(info.dtype.dtype),
-            f"pixels stored as {low} to {high}",
-        )
+        values = (pixels.astype(np.int16) + low).astype(info.dtype.dtype)
+        how = f"pixels stored as {low} to {high} by default"
     else:
         mean, std = (
             _default_statistics(info, layout, channels)
             if by_default
             else _statistics(normalization, channels)
         )
-        values, how = (
-            info.quantize((pixels - np.asarray(mean, float)) / np.asarray(std)),
-            f"(pixel - {mean}) / {std}",
-        )
+        reals = (pixels - np.asarray(mean, float)) / np.asarray(std)
+        values, how = info.quantize(reals), f"(pixel - {mean}) / {std}{' by default' * by_default}"
+        if clipped := count_clipped(info, reals):
+            how += f", {clipped} of {reals.size} values out of range"
     values = values.transpose(2, 0, 1) if layout == DataLayout.NCHW else values
-    note = f"{mode} picture resized to {width}x{height}, {how}{' by default' * by_default}"
+    note = f"{mode} picture resized to {width}x{height}, {how}"
     return np.ascontiguousarray(values).reshape(info.shape), note
 
 
@@ -116,5 +115,10 @@ def _statistics(normalization: Normalization, channels: int) -> tuple[PerChannel
     if not all(np.size(x) in (1, channels) and np.isfinite(x).all() for x in (mean, std)) or not np.all(std):
         raise ArmpyError(
             f"mean and std take 1 or {channels} finite numbers, and std no zero; got {mean} and {std}"
+        )
+    if all(np.all((np.asarray(x) > 0) & (np.asarray(x) < 1)) for x in (mean, std)):
+        raise ArmpyError(
+            f"mean and std are for pixels from 0 to 255, and {mean} and {std} are for 0 to 1: "
+            "multiply both by 255"
         )
     return mean, std

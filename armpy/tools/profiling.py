@@ -4,9 +4,11 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median
+from pathlib import Path
+from statistics import fmean, median
 from typing import Any, Unpack
 
+from armpy.errors import ArmpyError
 from armpy.loading import FilePath, Model, write_atomically
 from armpy.optimizer import DEFAULT_BACKENDS, optimize
 from armpy.tools.arithmetic import macs
@@ -31,7 +33,7 @@ class ProfiledKernel:
 
 @dataclass(frozen=True, repr=False)
 class Profile(Report):
-    """Each time is a median over `runs`."""
+    """Times are those of a median run among `runs`."""
 
     kernels: list[ProfiledKernel]  # in the order in which they execute
     kernel_seconds: float
@@ -40,6 +42,8 @@ class Profile(Report):
 
     def write_trace(self, path: FilePath) -> None:
         """Write the kernels end to end, a track for each backend, for Perfetto or chrome://tracing."""
+        if Path(path).suffix.lower() != ".json":  # `--trace parrot.jpg` must not replace the picture
+            raise ArmpyError(f"a trace's name must end in .json; got {path}")
         tracks = {name: number for number, name in enumerate(dict.fromkeys(x.backend for x in self.kernels))}
         events: list[dict[str, Any]] = [
             {"ph": "M", "pid": 1, "tid": number + 1, "name": "thread_name", "args": {"name": name}}
@@ -122,9 +126,18 @@ def profile(
             backend,
             time.kernel,
             tuple(dict.fromkeys(time.layers)),
-            median(times),
+            fmean(times),
             time.macs or sum(layer_macs[name] for name in time.layers if kernel_counts[name] == 1),
         )
-        for (backend, time), times in zip(order, zip(*samples, strict=True), strict=True)
+        for (backend, time), times in zip(order, zip(*_middle(samples), strict=True), strict=True)
     ]
     return Profile(kernels, sum(x.seconds for x in kernels), median(run_times), len(samples))
+
+
+def _middle(runs: list[list[float]]) -> list[list[float]]:
+    """The third of the runs whose totals are nearest the median in rank.
+
+    Each kernel's own median would leave out the waits that every run has, but each in another kernel.
+    """
+    outer = (len(runs) + 1) // 3 if len(runs) > 2 else 0
+    return sorted(runs, key=sum)[outer : len(runs) - outer]

@@ -1,5 +1,6 @@
 """A model's outputs in a few lines each."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -69,6 +70,10 @@ def summarize(
     top: int = 5,
 ) -> Summary:
     """The range of each output, and the `top` classes of each vector, named from the file `labels`."""
+    if not isinstance(labels, str | os.PathLike | None):
+        raise ArmpyError(f"labels must be the path of a file, got {type(labels).__name__}")
+    if top < 0:
+        raise ArmpyError(f"top must not be negative, got {top}")
     vectors = [name for name, info in infos.items() if _is_scores(info)]
     named, problems = {}, []
     if labels is not None:

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 import armpy
 from armpy.cli.commands import app
+from armpy.cli.options import BackendOptions
 from tests.tools.networks import assert_same, classifier, npu, outputs_of
 
 
@@ -58,6 +59,11 @@ def test_backend_options_reach_the_backend():
             assert seen.pop() == {"threads": 3, "mode": "fast", "units": 2}
 
 
+@pytest.mark.parametrize(("text", "value"), [("False", False), ("false", False), ("None", None)])
+def test_an_option_may_be_typed_as_backends_prints_it(text, value):
+    assert BackendOptions(option=[f"cpu.optimize={text}"]).settings["options"]["cpu"]["optimize"] is value
+
+
 def test_backends():
     assert {"cl", "cpu", "ref"} <= {x["id"] for x in as_json("backends")["backends"]}
 
@@ -97,12 +103,26 @@ def test_compile(folder):
     assert (folder / "out" / "net.o").read_bytes()[:4] == b"\x7fELF"
 
 
+def test_the_target_native_is_the_default(folder):
+    invoke("compile model.armpy --target native -o named")
+    invoke("compile model.armpy")
+    assert (folder / "named" / "model.o").read_bytes() == (folder / "model.o").read_bytes()
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ("run absent.tflite", "No such file"),
         ("run model.armpy absent.npy", "No such file"),
         ("run model.armpy white.png white.png", "a file for each of its inputs"),
+        ("run model.armpy imgae=white.png", "the inputs ['image']"),
+        ("run model.armpy white.png --stored", "every input is a picture"),
+        ("run model.armpy white.png --mean 0.485,0.456,0.406 --std 0.225", "multiply both by 255"),
+        ("profile model.armpy -b ref --seconds 0 --trace white.png", "must end in .json"),
+        ("convert model.armpy out/", "it is a folder"),
+        pytest.param(f"convert model.armpy {'long' * 100}", "name too long", id="long name"),
+        ("compile model.armpy --target ''", "an LLVM processor name"),
+        ("compile model.armpy --target help", "an LLVM processor name"),
         ("run model.armpy --mean 3", "need an input file"),
         ("run model.armpy white.png --std much", "--std takes a number"),
         ("run model.armpy white.png -o out.csv", "must end in .npz"),

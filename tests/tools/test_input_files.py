@@ -44,6 +44,11 @@ def read(path, info, **options):
         "[[1.5, -2, 3],\n [4, 5, 60]]",
         "[[ 1.5 -2.   3. ]\n [ 4.   5.  60. ]]",
         "1.5 -2 3 4\n5 60",
+        "[[[1.5,-2,3],[4,5,60]]]",
+        "[[1.5 -2 3][4 5 60]]",
+        "[\n [\n  1.5,\n  -2,\n  3\n ],\n [\n  4,\n  5,\n  60\n ]\n]",
+        "[1.5 -2\n 3 4\n 5 60]",
+        "speed [m/s]\n1.5 -2 3  # [a] [b] [c]\n4 5 60",
     ],
 )
 def test_reads_numbers_as_people_save_them(text_file, text):
@@ -61,7 +66,11 @@ def test_reads_numbers_as_people_save_them(text_file, text):
         ("1,234;2;3\n4;5;6", "'1,234' may mark decimals or thousands"),
         ("1,5;2.5;3\n4;5;6", "may mark decimals or thousands"),
         ("1 2\n3 4\n5 6", r"6 numbers in the shape \(3, 2\)"),
+        ("[[1, 2], [3, 4], [5, 6]]", r"6 numbers in the shape \(3, 2\)"),
         ("1 2 3", "3 numbers"),
+        ("1 2 3 4 5 1e999", "got '1e999'"),
+        pytest.param("1 2 3 4 5 " + "9" * 400, "got '999", id="400 digits"),
+        (b"\xff\xd8", "as .npy, or as a picture"),
         ("1 2 3 4 5 1e39", "too large for float32"),
         ("1 2 3".encode("utf-16"), "not UTF-8"),
     ],
@@ -156,6 +165,12 @@ def test_normalizes_and_says_how(picture_file, info, normalization, first, note)
     np.testing.assert_allclose(pixel, first, atol=1e-4)
 
 
+def test_says_when_a_normalization_clips(picture_file):
+    path = picture_file(Image.new("RGB", (4, 4), (255, 51, 0)))
+    assert "8 of 12 values out of range" in tools.read_picture(path, UINT8, tools.Normalization(0, 1))[1]
+    assert "out of range" not in tools.read_picture(path, UINT8, tools.Normalization(127.5, 127.5))[1]
+
+
 def test_refuses_what_does_not_suit_a_picture(picture_file, text_file):
     path = picture_file(Image.new("RGB", (4, 4)))
     with pytest.raises(armpy.ArmpyError, match="not one NHWC or NCHW picture"):
@@ -198,7 +213,12 @@ def test_labels_keep_their_places(text_file, text, labels):
     assert tools.read_labels(text_file(text), 3) == labels
 
 
-@pytest.mark.parametrize("text", ["cat\ndog", "name\ncat\ndog\nbird", "0 cat\n7 dog"])
+def test_a_json_list_has_no_indices(text_file):
+    path = text_file('["2 euro", "", "1 euro"]', "labels.json")
+    assert tools.read_labels(path, 3) == ["2 euro", "", "1 euro"]
+
+
+@pytest.mark.parametrize("text", ["cat\ndog", "name\ncat\ndog\nbird", "0 cat\n7 dog", "coin\n2 euro"])
 def test_refuses_labels_that_would_shift(text_file, text):
     with pytest.raises(armpy.ArmpyError, match="the model has 3 classes"):
         tools.read_labels(text_file(text), 3)

@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 from xml.etree import ElementTree
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 
 import armpy
-from armpy import DataType, TensorInfo, tools
+from armpy import DataType, TensorInfo, aot, tools
 from armpy.tools.arithmetic import macs
 from armpy.tools.differences import difference
 from tests.conftest import skip_outside_ci
@@ -68,6 +69,33 @@ def test_profile_names_every_layer_and_writes_a_trace(backend, tmp_path):
     slices = [x for x in json.loads((tmp_path / "trace.json").read_text())["traceEvents"] if x["ph"] == "X"]
     assert [x["name"] for x in slices] == [x.name for x in profile.kernels]
     assert slices[-1]["ts"] + slices[-1]["dur"] == pytest.approx(profile.kernel_seconds * 1e6, abs=0.1)
+
+
+def test_profile_counts_a_wait_that_strikes_another_kernel_in_each_run(monkeypatch):
+    slow = itertools.cycle(range(3))
+
+    def times(self, *arrays):
+        at = next(slow)
+        return [("ref", armpy.KernelTime(str(i), (), 10.0 if i == at else 1.0)) for i in range(3)]
+
+    monkeypatch.setattr(armpy.LoadedNetwork, "profile", times)
+    assert tools.profile(classifier(), ["ref"], seconds=0).kernel_seconds == 12
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: armpy.save(classifier(), None), "a path to write to"),
+        (lambda: armpy.save(classifier(), "a\0"), "null"),
+        (lambda: aot.compile(classifier(), None), "a folder to write to"),
+        (lambda: aot.compile(classifier(), ".", target=76), "processor name"),
+        (lambda: tools.summarize({}, {}, ["cat", "dog"]), "the path of a file"),
+        (lambda: tools.summarize({}, {}, top=-1), "not be negative"),
+    ],
+)
+def test_a_wrong_argument_is_named(call, message):
+    with pytest.raises(armpy.ArmpyError, match=message):
+        call()
 
 
 def test_benchmark_counts_what_falls_back():
