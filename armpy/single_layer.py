@@ -49,6 +49,8 @@ def why_unsupported(
     A `TensorInfo` stands for a variable input, and an array or `armpy.constant` for a constant one. `output`
     is what the first output should be; it also gives that output's quantization.
     """
+    if not isinstance(output, TensorInfo | None):
+        raise GraphError(f"output must be an armpy.TensorInfo, got {output!r}")
     if reason := find_backend(backend).why_unavailable():
         return reason
     try:

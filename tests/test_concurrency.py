@@ -62,6 +62,55 @@ def test_stateless_runs_overlap():
         assert [result["y"].tolist() for result in results] == [[1, 0], [0, 1]]
 
 
+class Slow(armpy.Workload):
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def execute(self):
+        time.sleep(0.02)
+        self.y.write(self.x.read())
+
+
+class SlowWithTwins(Slow):
+    def replicate(self, inputs, outputs):
+        return SlowWithTwins(*inputs, *outputs)
+
+
+class FullDevice(armpy.Backend, armpy.WorkloadFactory):
+    """It has room for one input and one output."""
+
+    id, host_memory = "full", False
+
+    def __init__(self, workload):
+        self.workload, self.requests = workload, 0
+
+    def why_unsupported(self, layer):
+        return None
+
+    def create_workload_factory(self, options):
+        return self
+
+    def create_tensor_handle(self, info):
+        self.requests += 1
+        if self.requests > 2:
+            raise armpy.BackendError("the device is full")
+        return super().create_tensor_handle(info)
+
+    def create_workload(self, subgraph, inputs, outputs):
+        return self.workload(*inputs, *outputs)
+
+
+@pytest.mark.parametrize(("workload", "most_requests"), [(Slow, 2), (SlowWithTwins, 3)])
+def test_runs_take_turns_on_a_full_device(workload, most_requests):
+    net, device, inputs = armpy.INetwork(), FullDevice(workload), np.eye(4, dtype=np.float32)
+    x = net.add_input_layer(armpy.TensorInfo((4,)))
+    net.add_output_layer(net.add_activation_layer(armpy.ActivationDescriptor("relu"), x), "y")
+    with armpy.register(device), ThreadPoolExecutor(4) as pool:
+        results = pool.map(armpy.load(net, ["full"]).run, inputs)
+        np.testing.assert_array_equal([result["y"] for result in results], inputs)
+    assert device.requests <= most_requests
+
+
 def test_stateful_runs_take_turns():
     model = armpy.load(accumulator())
     with ThreadPoolExecutor(4) as pool:

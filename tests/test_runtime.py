@@ -8,6 +8,7 @@ import pytest
 
 import armpy
 from armpy import DataType, TensorInfo
+from armpy.backends.ref.table import FUNCTIONS
 from tests.cpu.networks import accumulator, convolutions, random_input
 
 SMALL_AND_LARGE = pytest.mark.parametrize("shape", [(2, 3), (300, 200)])
@@ -151,3 +152,35 @@ def test_a_closed_network_keeps_no_weights():
 def test_wrong_options_are_named(settings, message):
     with pytest.raises(armpy.BackendError, match=message):
         armpy.load(difference(), **settings)
+
+
+def exhaust_memory(*arguments):
+    return np.empty(1 << 60, np.uint8)
+
+
+@SMALL_AND_LARGE
+@pytest.mark.parametrize("call", ["run", "profile"])
+def test_a_layer_that_runs_out_of_memory_is_named(shape, call):
+    with armpy.register(
+        armpy.LayerwiseBackend("greedy", {armpy.ElementwiseBinaryDescriptor: exhaust_memory})
+    ):
+        model = armpy.load(difference(shape), ["greedy"])
+    with pytest.raises(armpy.RunError, match="'elementwise_binary_0' does not fit in memory"):
+        getattr(model, call)(ramp(*shape), ramp(*shape))
+
+
+@SMALL_AND_LARGE
+@pytest.mark.parametrize("call", ["run", "profile"])
+def test_running_out_of_memory_between_layers(shape, call, monkeypatch):
+    model = armpy.load(difference(shape), ["ref"])
+    monkeypatch.setattr(armpy.backends.api.HostTensorHandle, "write", exhaust_memory)
+    with pytest.raises(armpy.RunError, match="the run does not fit in memory"):
+        getattr(model, call)(ramp(*shape), ramp(*shape))
+
+
+def test_running_out_of_memory_while_constants_fold(monkeypatch):
+    monkeypatch.setitem(FUNCTIONS, armpy.SoftmaxDescriptor, exhaust_memory)
+    net = armpy.INetwork()
+    net.add_output_layer(net.add_softmax_layer(armpy.SoftmaxDescriptor(), ramp(2)))
+    with pytest.raises(armpy.GraphError, match="'softmax_0' does not fit in memory"):
+        armpy.optimize(net)

@@ -18,7 +18,7 @@ LayerFunction: TypeAlias = Callable[..., Any]
 class LayerwiseBackend(Backend):
     """Runs one function for each layer, on NumPy arrays. Override `why_unsupported` to decline more."""
 
-    reentrant = False  # whether several threads may be inside the functions at once
+    reentrant = False  # whether the runs of one loaded network may be inside the functions at once
 
     def __init__(self, id: str, functions: Mapping[type[Descriptor], LayerFunction]) -> None:
         self.id = id
@@ -38,6 +38,11 @@ class LayerwiseBackend(Backend):
                 result = self.functions[type(layer.descriptor)](layer, *map(_read_only, inputs))
         except RunError as error:
             raise RunError(f"{layer}: {error}") from None
+        except MemoryError as error:
+            raise RunError(f"{layer} does not fit in memory: {error}") from None
+        except Exception as error:  # a fault of the function, which keeps its type and traceback
+            error.add_note(f"raised by backend {self.id!r} in {layer}")
+            raise
         arrays = [np.asarray(item) for item in (result if isinstance(result, (tuple, list)) else [result])]
         got = [(array.shape, array.dtype) for array in arrays]
         if got != (expected := [(tensor.shape, tensor.dtype.dtype) for tensor in layer.outputs]):

@@ -1,6 +1,7 @@
 """Validated construction of layers, for networks, decompositions and passes alike."""
 
 import inspect
+import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -52,11 +53,11 @@ def constant(
         array = np.asarray(value)
     except ValueError as error:
         raise GraphError(f"a constant must be a rectangular array of numbers: {error}") from None
+    if array.dtype.kind in "OSUc":
+        raise GraphError(f"a constant must hold real numbers, got {reprlib.repr(value)}")
     if dtype is None:
         dtype = DataType.FLOAT32 if array.dtype == np.float64 else DataType.storing(array.dtype)
     info = TensorInfo(array.shape, dtype, quantization)
-    if array.dtype.kind in "OSUc":
-        raise GraphError(f"a constant must hold real numbers, got {array.dtype}")
     with np.errstate(all="ignore"):
         stored = array.astype(dtype.dtype, order="C", copy=not _is_immutable(array))
     if not dtype.is_float and array.dtype != stored.dtype and not np.array_equal(stored, array):
@@ -75,6 +76,8 @@ def make_layer(
     if not isinstance(descriptor, Descriptor):
         raise GraphError(f"a layer starts with a descriptor, got {descriptor!r}")
     try:
+        if not isinstance(backend_hint, str | None):
+            raise GraphError(f"backend_hint must be the name of one backend, got {backend_hint!r}")
         inputs = _as_tensors(operands, descriptor.index_inputs)
         infos = _infer(descriptor, [tensor.info for tensor in inputs])
         infos[0] = _requantized(infos[0], quantization, descriptor.rescaling)
@@ -88,9 +91,15 @@ def _as_tensors(operands: Sequence[Operand], indices: Sequence[int]) -> tuple[Te
     given = list(operands)
     while given and given[-1] is None:
         given.pop()
+    given = [constant(x) if _is_typed_array(x) else x for x in given]
     types = (x.dtype for at, x in enumerate(given) if isinstance(x, Tensor) and at not in indices)
     peer = next((dtype for dtype in types if dtype is not DataType.BOOL), None)
     return tuple(_as_tensor(operand, None if at in indices else peer) for at, operand in enumerate(given))
+
+
+def _is_typed_array(operand: Operand) -> bool:
+    """Python numbers and float64 say nothing about precision, so they take the type of the other inputs."""
+    return not isinstance(operand, Tensor) and getattr(operand, "dtype", np.float64) != np.float64
 
 
 def _as_tensor(operand: Operand, peer: DataType | None) -> Tensor:
@@ -99,11 +108,11 @@ def _as_tensor(operand: Operand, peer: DataType | None) -> Tensor:
     if operand is None:
         raise GraphError("only the last inputs may be None")
     tensor = constant(operand)
-    # Python numbers and float64 say nothing about precision, so they take the type of the layer's tensors.
-    untyped = getattr(operand, "dtype", np.float64) == np.float64 and tensor.dtype is not DataType.BOOL
-    if untyped and peer and (peer.is_float or (peer.is_integer and tensor.dtype.is_integer)):
+    if tensor.dtype is DataType.BOOL:
+        return tensor
+    if peer and (peer.is_float or (peer.is_integer and tensor.dtype.is_integer)):
         return tensor if tensor.dtype is peer else constant(operand, dtype=peer)
-    return constant(operand, dtype=DataType.INT32) if untyped and tensor.dtype.is_integer else tensor
+    return constant(operand, dtype=DataType.INT32) if tensor.dtype.is_integer else tensor
 
 
 def _infer(descriptor: Descriptor, inputs: list[TensorInfo]) -> list[TensorInfo]:
@@ -120,7 +129,10 @@ def _infer(descriptor: Descriptor, inputs: list[TensorInfo]) -> list[TensorInfo]
         except TypeError:
             raise GraphError(f"takes inputs ({', '.join(signature.parameters)}), got {len(inputs)}") from None
         raise
-    return [outputs] if isinstance(outputs, TensorInfo) else list(outputs)
+    infos = list(outputs) if isinstance(outputs, Sequence) else [outputs]
+    if not infos or not all(isinstance(info, TensorInfo) for info in infos):
+        raise GraphError(f"infer() must return an armpy.TensorInfo for each output, got {outputs!r}")
+    return infos
 
 
 def _requantized(info: TensorInfo, quantization: Quantization | None, rescaling: Rescaling) -> TensorInfo:

@@ -59,6 +59,8 @@ def _fit(layer: Layer, backend: Backend, nesting: int = 0) -> Decomposition | st
     reason = backend.why_unsupported(layer)
     if reason is None:
         return [layer], layer.outputs
+    if not isinstance(reason, str):
+        raise BackendError(f"why_unsupported of {backend.id!r} must return a reason or None, got {reason!r}")
     builder = GraphBuilder(evaluate)
     try:
         results = layer.descriptor.decompose(builder, layer) if nesting < _MOST_NESTING else None

@@ -15,7 +15,6 @@ from armpy.backends.api import (
     WorkloadFactory,
     aligned_zeros,
 )
-from armpy.errors import RunError
 from armpy.graph import Array
 from armpy.optimizer.partition import HOST
 from armpy.runtime.wiring import Wiring
@@ -113,8 +112,6 @@ class Execution:
                     results[name] = handles[number].read()
             if self._advance_state:
                 self._advance_state()
-        except MemoryError as error:
-            raise RunError(f"the outputs do not fit in memory: {error}") from None
         finally:
             for handle in bound:
                 handle.unbind()

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from armpy.backends.api import KernelTime, TensorHandle, Workload, WorkloadFactory
-from armpy.errors import RunError
+from armpy.errors import BackendError, RunError
 from armpy.graph import Array, TensorInfo
 from armpy.optimizer import OptimizedNetwork
 from armpy.runtime.arguments import check_outputs, checked, checked_inputs
@@ -19,6 +19,7 @@ from armpy.runtime.execution import Execution
 from armpy.runtime.wiring import Wiring
 
 _CLOSED = "the network is closed"
+_NO_MEMORY = "the run does not fit in memory"
 
 
 class _NoReplica(Exception):
@@ -43,8 +44,11 @@ class LoadedNetwork:
 
         self._executions = [Execution(wiring, factories, create)]
         self._growing = threading.Lock()
-        self._replicable, self._closed = not wiring.states, False
-        self.arena_bytes = sum(workload.arena_bytes for workload in self._executions[0].workloads)
+        workloads = self._executions[0].workloads
+        # A device that makes no twins must not be asked for their handles in the middle of a run.
+        twins = all(type(workload).replicate is not Workload.replicate for workload in workloads)
+        self._replicable, self._closed = twins and not wiring.states, False
+        self.arena_bytes = sum(workload.arena_bytes for workload in workloads)
         _LOADED.add(self)
         self.reset_state()
 
@@ -59,12 +63,15 @@ class LoadedNetwork:
         with execution.lock:
             if self._closed:
                 raise RunError(_CLOSED)
-            if out is None and (results := execution.run_small(inputs)):
-                return results
-            arrays = checked_inputs(self.inputs, inputs)
-            if out is not None:
-                check_outputs(self.outputs, out, arrays)
-            return execution.run(arrays, out or {}, execution.steps)
+            try:
+                if out is None and (results := execution.run_small(inputs)):
+                    return results
+                arrays = checked_inputs(self.inputs, inputs)
+                if out is not None:
+                    check_outputs(self.outputs, out, arrays)
+                return execution.run(arrays, out or {}, execution.steps)
+            except MemoryError as error:
+                raise RunError(f"{_NO_MEMORY}: {error}") from None
 
     def profile(self, *inputs: Any) -> list[tuple[str, KernelTime]]:
         """Run once, and return the backend and time of each kernel as it really executes."""
@@ -130,7 +137,10 @@ class LoadedNetwork:
         with self._executions[0].lock:
             if self._closed:
                 raise RunError(_CLOSED)
-            yield self._executions[0]
+            try:
+                yield self._executions[0]
+            except MemoryError as error:
+                raise RunError(f"{_NO_MEMORY}: {error}") from None
 
     def _spare_execution(self) -> Execution:
         """An idle one, or a new one, or failing that the one to wait for."""
@@ -150,7 +160,7 @@ class LoadedNetwork:
             try:
                 if self._replicable:
                     self._executions.append(Execution(self._wiring, self._factories, replicate))
-            except _NoReplica:
+            except (_NoReplica, MemoryError, BackendError):  # a full device raises the last
                 self._replicable = False
             return self._executions[-1]
 

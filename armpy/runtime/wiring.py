@@ -49,6 +49,4 @@ class Wiring:
         self.updates = results[len(self.outputs) :]
         self.constants = {anywhere(x)[0]: x.value for x in graph.outputs if x.value is not None}
         self.computed = {output for stage in self.stages for output in stage.outputs}
-        self.bindable = self.computed - set(
-            self.updates
-        )  # outputs that may go straight to the caller's array
+        self.bindable = self.computed - set(self.updates)  # what may go straight to the caller's array

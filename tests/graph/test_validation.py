@@ -25,6 +25,11 @@ def quantized(*shape, scale=0.5, axis=None):
     return TensorInfo(shape, DataType.QASYMMS8, Quantization(scale, 0, axis))
 
 
+class ShapeOnlyDescriptor(a.Descriptor):
+    def infer(self, x):
+        return x.shape
+
+
 IMAGE, FILTERS, TABLE = floats(1, 4, 6, 3), floats(8, 3, 3, 3), floats(2, 3)
 MISTAKES = [
     (a.ActivationDescriptor("rleu"), [TABLE], "function must be"),
@@ -153,6 +158,9 @@ def test_an_invalid_layer(descriptor, infos, cause):
         (lambda net, x: net.add_constant_layer([[1], [1, 2]]), "rectangular"),
         (lambda net, x: net.add_constant_layer([300], Quantization(1), DataType.QASYMMU8), "do not fit"),
         (lambda net, x: net.add_mean_layer(a.MeanDescriptor(), x, quantization=Quantization(1)), "no quant"),
+        (lambda net, x: net.add_concat_layer(a.ConcatDescriptor(0), [x, x]), r"real numbers, got \[<tensor"),
+        (lambda net, x: net.add_mean_layer(a.MeanDescriptor(), x, backend_hint=["cl"]), "one backend"),
+        (lambda net, x: net.add_layer(ShapeOnlyDescriptor(), x), "must return an armpy.TensorInfo"),
         (lambda net, x: net.update_state(x, x), "not a state"),
         (lambda net, x: TensorInfo((2, -1)), "negative"),
         (lambda net, x: TensorInfo((2,), DataType.QASYMMU8), "needs a quantization"),

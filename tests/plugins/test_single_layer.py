@@ -50,3 +50,27 @@ def test_the_query_counts_decompositions_and_allocates_nothing():
 )
 def test_quantize_is_refused_with_a_reason(backend, descriptor, output, reason):
     assert reason in armpy.why_unsupported(descriptor, TensorInfo((2, 3)), backend=backend, output=output)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int64])
+def test_python_numbers_take_the_type_of_an_array(dtype):
+    y = armpy.run_layer(armpy.ElementwiseBinaryDescriptor("add"), np.array([1, 2], dtype), 1, backend="ref")
+    np.testing.assert_array_equal(y, np.array([2, 3], dtype), strict=True)
+
+
+def test_the_query_takes_a_tensor_info_as_the_output():
+    with pytest.raises(armpy.GraphError, match="output must be"):
+        armpy.why_unsupported(armpy.SoftmaxDescriptor(), TensorInfo((2,)), backend="ref", output=(2,))
+
+
+def test_a_yes_or_no_is_not_a_reason():
+    backend = armpy.LayerwiseBackend("terse", {})
+    backend.why_unsupported = lambda layer: False
+    with armpy.register(backend), pytest.raises(armpy.BackendError, match="a reason or None, got False"):
+        armpy.run_layer(armpy.SoftmaxDescriptor(), [1.0], backend="terse")
+
+
+def test_a_functions_own_exception_says_where_it_was_raised():
+    backend = armpy.LayerwiseBackend("faulty", {armpy.SoftmaxDescriptor: lambda layer, x: 1 / 0})
+    with armpy.register(backend), pytest.raises(ZeroDivisionError, match="'faulty' in softmax layer"):
+        armpy.run_layer(armpy.SoftmaxDescriptor(), [1.0], backend="faulty")
