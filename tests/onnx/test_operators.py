@@ -56,6 +56,14 @@ CASES = {
     "pad and crop": node('Pad<mode="reflect">(x, p)', (4, 5), p=[-1, 2, 2, -1]),
     "gather scalar": node("Gather<axis=1>(x, i)", (2, 3, 4), i=-1),
     "gather elements": node("GatherElements(x, i)", (3, 4), i=[[-1, 0, 2]]),
+    "scatter elements": node(
+        'ScatterElements<axis=1, reduction="add">(x, i, u)',
+        (3, 4, 2),
+        i=[[[-1], [3]], [[0], [2]]],
+        u=normal(2, 2, 1),
+    ),
+    "resize 10": node("Resize(x, s)", (1, 2, 4, 5), 10, s=np.float32([1, 1, 1.5, 0.6])),
+    "resize 10 linear": node('Resize<mode="linear">(x, s)', (1, 2, 4, 5), 10, s=np.float32([1, 1, 2, 0.6])),
     "resize channels last": node(
         'Resize<mode="linear">(x, "", s)', (1, 3, 4, 2), s=np.float32([1, 2, 1.5, 1])
     ),

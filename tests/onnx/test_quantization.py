@@ -61,6 +61,26 @@ def test_dynamic_quantization_runs_on_integer_products(backend, tmp_path):
     check(onnx.load(path), backend)
 
 
+@pytest.mark.parametrize(("weight_type", "per_channel"), [(QuantType.QUInt8, False), (QuantType.QInt8, True)])
+def test_a_dynamically_quantized_lstm(weight_type, per_channel, backend, tmp_path):
+    text = """(float[3,2,5] x) => (float[3,2,2,4] y, float[2,2,4] hidden, float[2,2,4] cell) {
+        y, hidden, cell = LSTM<direction="bidirectional", hidden_size=4>(x, w, r, b, "", h)
+    }"""
+    source = model(text, w=normal(2, 16, 5), r=normal(2, 16, 4), b=normal(2, 32), h=normal(2, 2, 4))
+    path = tmp_path / "model.onnx"
+    quantization.quantize_dynamic(
+        source, path, weight_type=weight_type, per_channel=per_channel, reduce_range=True
+    )
+    assert [node.op_type for node in onnx.load(path).graph.node] == ["DynamicQuantizeLSTM"]
+    check(onnx.load(path), backend)
+
+
+def test_an_infinite_scale_is_refused():
+    source = model("(float[2] x) => (uint8[] y) { y = QuantizeLinear(x, s) }", s=np.float32(np.inf))
+    with pytest.raises(armpy.ArmpyError, match="scale 's' is not finite"):
+        armpy.parse(source.SerializeToString())
+
+
 @pytest.mark.parametrize("zero", [0, 3])
 def test_ties_round_to_even_before_the_zero_point_is_added(zero, backend):
     text = """(float[1,1,1,8] x, uint8[1,1,1,8] q) => (uint8[] direct, uint8[] product, uint8[] sum) {

@@ -2,7 +2,7 @@
 
 from armpy.graph import DataType, Tensor, layers
 from armpy.graph.checks import normalize_axis, require
-from armpy.parsers.onnx.builder import Builder, indices
+from armpy.parsers.onnx.builder import Builder, indices, like
 from armpy.parsers.onnx.node import Node, converts, scalar
 
 
@@ -43,6 +43,19 @@ def scatter_nd(graph: Builder, node: Node, x: Tensor, positions: Tensor, updates
     if reduction != "none":
         descriptor = descriptor.replace(combine=reduction)
     return graph.cast(graph.add(descriptor, graph.widen(x), positions, graph.widen(updates)), x.dtype)
+
+
+@converts("ScatterElements")
+def scatter_elements(graph: Builder, node: Node, x: Tensor, positions: Tensor, updates: Tensor) -> Tensor:
+    """A ScatterND of single elements, whose other coordinates are those of the index itself."""
+    axis, shape = normalize_axis(node.integer("axis", 0), x.info.rank), positions.shape
+    require(len(shape) == x.info.rank and shape == updates.shape, f"the indices {shape} do not fit")
+    columns = []
+    for other, size in enumerate(shape):
+        ramp = graph.reshape(like(positions, indices(size)), size, *[1] * len(shape[other + 1 :]))
+        column = positions if other == axis else graph.broadcast(ramp, shape)
+        columns.append(graph.reshape(column, positions.info.size, 1))
+    return scatter_nd(graph, node, x, graph.concat(columns, 1), graph.reshape(updates, updates.info.size))
 
 
 @converts("OneHot")

@@ -88,6 +88,8 @@ def _static(
     x: Tensor, dtype: DataType, scale: Tensor, zero: Tensor | None, axis: int, block: int
 ) -> Quantization | None:
     """The quantization, if a tensor can carry it. Any other is spelled out in arithmetic."""
+    # ONNX Runtime's calibration gives a mask of -inf an infinite scale, which makes NaN of everything.
+    require(scale.value is None or np.isfinite(scale.value).all(), f"the scale {scale.name!r} is not finite")
     zero_point = _uniform(zero)
     if scale.value is None or zero_point is None or block or scale.info.rank > 1:
         return None
@@ -214,6 +216,15 @@ def integer_matmul(
         return _integer_sums(graph, product, (a, rows, (1, a.shape[-1])), (b, b_zero, (b.shape[-2], 1)))
 
     return multiply(graph, sums, a, b)
+
+
+def dynamic_product(
+    graph: Builder, node: Node, x: Tensor, weights: Tensor, scale: Tensor, zero: Tensor
+) -> Tensor:
+    """Floats times 8-bit weights, as a dynamically quantized MatMul computes it."""
+    stored, x_scale, x_zero = dynamic_quantize(graph, node, x)
+    sums = integer_matmul(graph, node, stored, weights, x_zero, zero)
+    return graph.binary("mul", graph.cast(sums, FLOAT32), graph.binary("mul", x_scale, scale))
 
 
 @converts("ConvInteger")

@@ -15,6 +15,7 @@ from armpy.graph.network_base import MAX_LAYERS
 from armpy.parsers.onnx.tensors import Value, decode
 
 OLDEST_OPSET = 11
+CEIL_WHEN_SHRINKING = "armpy.ceil_when_shrinking"  # an attribute of our own
 
 _ONNX_ERRORS = (
     onnx.checker.ValidationError,
@@ -109,8 +110,12 @@ def _modernized(model: onnx.ModelProto) -> onnx.ModelProto:
         check(model)
         if model.functions:
             model = inliner.inline_local_functions(model, convert_version=True)
-        if opset(model) < OLDEST_OPSET:
+        if (version := opset(model)) < OLDEST_OPSET:
             model = version_converter.convert_version(model, OLDEST_OPSET)
+    if version == 10:  # its Resize rounds in a way that no later attribute describes
+        for node in walk(model.graph.node):
+            if node.op_type == "Resize":
+                node.attribute.append(helper.make_attribute(CEIL_WHEN_SHRINKING, 1))
     return model
 
 

@@ -10,6 +10,7 @@ from armpy.graph import Tensor, layers, make_layer
 from armpy.graph.checks import require, require_rank
 from armpy.parsers.onnx.builder import Builder, like
 from armpy.parsers.onnx.node import Node, converts, integers
+from armpy.parsers.onnx.quantization import dynamic_product
 
 _MOST_UNROLLED = 4096  # steps
 
@@ -64,6 +65,49 @@ def lstm(
     return _recur(graph, node, run, 4, x, weights, recurrent_weights, bias, lengths, hidden, cell)
 
 
+@converts("com.microsoft.DynamicQuantizeLSTM")
+def dynamic_lstm(
+    graph: Builder, node: Node, x: Tensor, weights: Tensor, recurrent_weights: Tensor,
+    bias: Tensor | None = None, lengths: Tensor | None = None, hidden: Tensor | None = None,
+    cell: Tensor | None = None, peepholes: Tensor | None = None, scale: Tensor | None = None,
+    zero: Tensor | None = None, recurrent_scale: Tensor | None = None, recurrent_zero: Tensor | None = None,
+) -> list[Tensor]:  # fmt: skip
+    """ONNX Runtime's, which quantizes the whole sequence once, and the hidden state at each step."""
+    node.only("input_forget", 0)
+    _activations(node, ["sigmoid", "tanh", "tanh"])
+    if peepholes:
+        raise UnsupportedError("its input 'P' is not supported")
+
+    def multiplier(number: int, matrix: Tensor, *given: Tensor | None) -> Callable[[Tensor], Tensor]:
+        own = [graph.pick(y, 0, number) for y in given if y and y.shape[:1] == weights.shape[:1]]
+        require(len(own) == 2, "the weights of each direction need a scale and a zero point")
+        columns = graph.transpose(matrix, 1, 0)
+        return lambda rows: dynamic_product(graph, node, rows, columns, *own)
+
+    def run(direction: Direction) -> Sequence[Tensor]:
+        (state, memory), steps = direction.states, _unrolled_steps(direction)
+        product = multiplier(direction.number, direction.weights, scale, zero)
+        recurrence = multiplier(
+            direction.number, direction.recurrent_weights, recurrent_scale, recurrent_zero
+        )
+        biases = graph.binary("add", direction.bias, direction.recurrent_bias)
+        terms, cells = graph.binary("add", product(direction.x), biases), state.shape[1]
+        outputs = [state] * len(steps)
+        for step in steps:
+            sums = graph.binary("add", graph.pick(terms, 0, step), recurrence(state))
+            enter, show, keep, new = (
+                graph.activation(function, graph.cut(sums, 1, gate * cells, (gate + 1) * cells))
+                for gate, function in enumerate(("sigmoid", "sigmoid", "sigmoid", "tanh"))
+            )
+            memory = graph.binary("add", graph.binary("mul", keep, memory), graph.binary("mul", enter, new))
+            outputs[step] = state = graph.binary("mul", show, graph.activation("tanh", memory))
+        return graph.add(layers.StackDescriptor(), *outputs), state, memory
+
+    swap = layers.TransposeDescriptor((0, 2, 1))  # to the order of LSTM's weights
+    weights, recurrent_weights = graph.add(swap, weights), graph.add(swap, recurrent_weights)
+    return _recur(graph, node, run, 4, x, weights, recurrent_weights, bias, lengths, hidden, cell)
+
+
 @converts("GRU", "RNN")
 def unrolled(
     graph: Builder,
@@ -80,9 +124,7 @@ def unrolled(
     reset_after = gated and node.flag("linear_before_reset")
 
     def run(direction: Direction) -> Sequence[Tensor]:
-        (state,), steps = direction.states, direction.x.shape[0]
-        if steps > _MOST_UNROLLED:
-            raise UnsupportedError(f"it is unrolled, for at most {_MOST_UNROLLED} steps; got {steps}")
+        (state,), steps = direction.states, _unrolled_steps(direction)
         cells, dense = state.shape[1], layers.FullyConnectedDescriptor()
         terms = graph.add(dense, direction.x, direction.weights, direction.bias)
         split = 2 * cells * gated  # the update and reset gates come before the candidate
@@ -105,8 +147,8 @@ def unrolled(
                 new = candidate(term, graph.add(dense, graph.binary("mul", reset, state), *of_candidate))
             return graph.binary("add", new, graph.binary("mul", update, graph.binary("sub", state, new)))
 
-        outputs = [state] * steps
-        for step in range(steps)[:: -1 if direction.reverse else 1]:
+        outputs = [state] * len(steps)
+        for step in steps:
             term = graph.pick(terms, 0, step)
             state = (
                 gru_step(term, state) if gated else candidate(term, graph.add(dense, state, *of_candidate))
@@ -115,6 +157,12 @@ def unrolled(
         return graph.add(layers.StackDescriptor(), *outputs), state
 
     return _recur(graph, node, run, 3 if gated else 1, x, weights, recurrent_weights, bias, lengths, hidden)
+
+
+def _unrolled_steps(direction: Direction) -> range:
+    if (steps := direction.x.shape[0]) > _MOST_UNROLLED:
+        raise UnsupportedError(f"it is unrolled, for at most {_MOST_UNROLLED} steps; got {steps}")
+    return range(steps)[:: -1 if direction.reverse else 1]
 
 
 def _activations(node: Node, *supported: list[str]) -> Any:

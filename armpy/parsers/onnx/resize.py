@@ -11,6 +11,7 @@ from armpy.graph.checks import normalize_axis, require
 from armpy.graph.window import split_shape
 from armpy.parsers.onnx.builder import Builder, check_generated, indices, like
 from armpy.parsers.onnx.node import Node, converts, integers, known
+from armpy.parsers.onnx.reading import CEIL_WHEN_SHRINKING
 
 _ROUNDINGS = {
     "round_prefer_floor": "half_down",
@@ -50,6 +51,10 @@ def resize(
     positions = [
         _positions(transform, extent, *target) for extent, target in zip(x.shape, targets, strict=True)
     ]
+    if node.flag(CEIL_WHEN_SHRINKING) and mode == "nearest":
+        positions = [
+            np.ceil(at) if scale < 1 else at for at, (_, scale) in zip(positions, targets, strict=True)
+        ]
     moved = [axis for axis, at in enumerate(positions) if not np.array_equal(at, indices(x.shape[axis]))]
 
     if mode == "cubic" or (mode == "linear" and antialias):
