@@ -72,3 +72,19 @@ def test_quantized_results_do_not_depend_on_the_target(target):
     best, other = (armpy.load(network, ["cpu"], options={"cpu": {"target": name}}) for name in (None, target))
     x = random_input(best)
     np.testing.assert_allclose(other.run(x)["y"].astype(int), best.run(x)["y"], rtol=0, atol=1)
+
+
+def test_layers_that_read_one_constant_share_its_packed_form():
+    net, descriptor = armpy.INetwork(), armpy.FullyConnectedDescriptor(activation="relu")
+    x = net.add_input_layer(TensorInfo((1, 256)))
+    weights = net.add_constant_layer(np.eye(256, dtype=np.float32))
+    for _ in range(10):
+        x = net.add_fully_connected_layer(descriptor, x, weights)
+    net.add_output_layer(x)
+    _, executable = generate(net.graph, Machine.host(host_targets()[0]).target)
+    assert executable.weights.nbytes < 2 * weights.info.nbytes
+
+
+def test_optimize_is_true_or_false():
+    with pytest.raises(armpy.BackendError, match="must be True or False"):
+        armpy.load(convolutions(), options={"cpu": {"optimize": "no"}})

@@ -103,8 +103,7 @@ def _constants(operation: Filter, tile: Tile, zero: int, packed: PackedWeights) 
     """Float weights as (blocks, terms, filters of a block), and a bias that allows for the input's `zero`."""
     weights, size = operation.weights, Size.of(operation)
     blocks, by_term = size.blocks(tile), tile.group > 1
-    identity = weights.ctypes.data, weights.shape, weights.strides, weights.dtype, operation.weight_zero
-    if (key := (identity, type(operation), tile.filters, by_term)) not in packed:
+    if (key := (operation.weights_identity, type(operation), tile.filters, by_term)) not in packed:
         rows = np.zeros((blocks * tile.filters, size.terms), np.float32)
         filters_first = np.moveaxis(weights, -1, 0) if isinstance(operation, Depthwise) else weights
         rows[: size.filters] = filters_first.reshape(size.filters, size.terms)

@@ -1,7 +1,7 @@
 """The few operations that a compiling backend implements."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
@@ -122,6 +122,12 @@ class Filter(Store):
     @property
     def is_quantized(self) -> bool:
         return self.bias.dtype.kind == "i"
+
+    @property
+    def weights_identity(self) -> Hashable:
+        """Equal for operations that read the same constant, which is then packed once."""
+        weights = self.weights
+        return weights.ctypes.data, weights.shape, weights.strides, weights.dtype, self.weight_zero
 
     @property
     def macs(self) -> int:

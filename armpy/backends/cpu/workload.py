@@ -32,7 +32,9 @@ _MOST_THREADS = 256
 class CpuFactory(WorkloadFactory):
     def __init__(self, options: Mapping[str, Any]) -> None:
         self.target = choose_target(options["target"] or os.environ.get("ARMPY_CPU_TARGET") or None)
-        self.threads, self.optimize = options["threads"] or _usable_cores(), bool(options["optimize"])
+        self.threads, self.optimize = options["threads"] or _usable_cores(), options["optimize"]
+        if not isinstance(self.optimize, bool):
+            raise BackendError(f"cpu's option 'optimize' must be True or False, got {self.optimize!r}")
         if not isinstance(self.threads, int) or not 0 < self.threads <= _MOST_THREADS:
             raise BackendError(f"cpu takes 1 to {_MOST_THREADS} threads, got {self.threads!r}")
 

@@ -111,7 +111,7 @@ def convolution(b: Kernel, operation: Convolution) -> None:
     few_pixels = math.prod(operation.shape[:-1]) <= _FEW_PIXELS
     stored = np.dtype(np.int8) if few_pixels and operation.is_quantized else dot.weight
     key = (
-        id(operation.weights),
+        operation.weights_identity,
         operation.bias.tobytes(),
         operation.input_zero,
         taps.shape,
