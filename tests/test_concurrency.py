@@ -39,6 +39,16 @@ def test_any_number_of_threads_gives_the_same_bits(dtype, threads):
         np.testing.assert_array_equal(shared.run(x)["y"], alone.run(x)["y"])
 
 
+def test_overlapping_winograd_tiles_give_the_same_bits_on_any_thread():
+    net, weights = armpy.INetwork(), np.random.default_rng(0).normal(size=(256, 3, 3, 256))
+    x = net.add_input_layer(armpy.TensorInfo((1, 7, 63, 256)))
+    net.add_output_layer(net.add_convolution2d_layer(armpy.Convolution2dDescriptor(), x, weights), "y")
+    alone, shared = (armpy.load(net, ["cpu"], threads=count) for count in (1, 2))
+    for seed in range(20):
+        x = random_input(alone, seed)
+        np.testing.assert_array_equal(shared.run(x)["y"], alone.run(x)["y"])
+
+
 def test_many_threads_may_call_one_network(backend):
     model = armpy.load(convolutions(size=40), [backend], threads=2)
     inputs = [random_input(model, seed) for seed in range(6)]

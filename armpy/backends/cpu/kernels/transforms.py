@@ -1,6 +1,7 @@
 """The kernels on either side of Winograd's products."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -34,14 +35,27 @@ def from_tiles(b: Kernel, operation: FromTiles) -> None:
         for axis, start in enumerate(corner):
             frame = frame.moved(axis, start)
         patch = _transformed(b, transforms(size)[2], tile, tiles.strides[3:5])
-        sites, nothing = [], b.constant(patch[0][0].type, 0)
-        for row, column in np.ndindex(size, size):
-            sites.append(frame.site(frame.lanes, (1, row), (2, column)))
-            frame.define_product(sites[-1], patch[row][column])
-            nothing = b.intrinsic("fmuladd", patch[row][column], 0.0, nothing)
-        frame.store(sites)
+        # A tile that overlaps another rounds differently, so it must leave the other's outputs alone.
+        rows, columns = (_own_ranges(b, corner[axis], size, operation.shape[axis]) for axis in (1, 2))
+        for (in_rows, own_rows), (in_columns, own_columns) in itertools.product(rows, columns):
+            with b.when(own_rows & own_columns):
+                part, sites = frame.moved(0, 0), []
+                for row, column in itertools.product(in_rows, in_columns):
+                    sites.append(part.site(part.lanes, (1, row), (2, column)))
+                    part.define_product(sites[-1], patch[row][column])
+                part.store(sites)
+        nothing = b.constant(patch[0][0].type, 0)
+        for value in itertools.chain(*patch):
+            nothing = b.intrinsic("fmuladd", value, 0.0, nothing)
         with b.when(b.any(nothing.compare("", nothing, "uno"))):
             alarm.store(b.constant(Type("i32"), 1))
+
+
+def _own_ranges(b: Kernel, start: Value, size: int, extent: int) -> list[tuple[range, Value]]:
+    """Parts of a tile along one axis, each with whether it is the tile's own. Only the last tile overlaps."""
+    overlap, always = -extent % size, b.constant(Type("i1"), True)
+    parts = [(range(overlap), (start % size).equals(0)), (range(overlap, size), always)]
+    return [part for part in parts if part[0]]
 
 
 def fallback(b: Kernel, operation: Fallback) -> None:
