@@ -47,4 +47,5 @@ class Guarded(Workload):
                 edge.write(second.host_view())
 
 
+workload.LEAST_PARALLEL_WORK = 0  # so that small cases reach the threads too
 _CpuWorkload, workload.CpuWorkload = workload.CpuWorkload, Guarded

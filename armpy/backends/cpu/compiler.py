@@ -45,7 +45,7 @@ def generate(subgraph: Subgraph, target: Target, optimize: bool = True) -> tuple
     module, addresses = Module(), _Addresses(program, arena.offsets)
     names: dict[Hashable, str] = {}
     memo: dict[Hashable, Any] = {}
-    rows, operands, is_parallel = [], list[int](), False
+    rows, operands, shared_work = [], list[int](), 0.0
     for operation in program.operations:
         kernel = Kernel(target, memo)
         if isinstance(operation, Routine):
@@ -55,11 +55,12 @@ def generate(subgraph: Subgraph, target: Target, optimize: bool = True) -> tuple
         if (text := kernel.definition("")) not in names:
             names[text] = f"{type(operation).__name__.lower()}.{len(names)}"
             module.define(names[text], kernel)
-        shared = kernel.task_count > 1 and _work(operation, target) >= _LEAST_SHARED_WORK
+        work = _work(operation, target)
+        shared = kernel.task_count > 1 and work >= _LEAST_SHARED_WORK
         table = f"ptr getelementptr (i64, ptr @operands, i64 {len(operands)})"
         rows.append(f"%step {{ptr @{names[text]}, {table}, i64 {kernel.task_count}, i64 {int(shared)}}}")
         operands += (number for view in kernel.operands for number in addresses.of(view))
-        is_parallel |= shared
+        shared_work += work * shared
     module.exports.add("steps")
     module.add("%step = type {ptr, ptr, i64, i64}")
     module.add(
@@ -72,7 +73,7 @@ def generate(subgraph: Subgraph, target: Target, optimize: bool = True) -> tuple
     ]
     memo.clear()
     return module, Executable(
-        b"", addresses.weights(), arena.size, arena.peak, steps, is_parallel, program.fault_messages
+        b"", addresses.weights(), arena.size, arena.peak, steps, shared_work, program.fault_messages
     )
 
 

@@ -23,7 +23,7 @@ class Executable(NamedTuple):
     arena_bytes: int
     peak_bytes: int  # the most that is alive in the arena at once
     steps: list[Step]
-    is_parallel: bool  # whether any step is worth sharing between threads
+    shared_work: float  # about how many vector instructions are in steps that threads may share
     fault_messages: list[str]
 
     def parts(self) -> list[Any]:

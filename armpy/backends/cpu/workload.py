@@ -27,6 +27,7 @@ from armpy.errors import BackendError, RunError
 from armpy.graph import DataType, Subgraph, TensorInfo
 
 _MOST_THREADS = 256
+LEAST_PARALLEL_WORK = 500_000  # about 0.1 ms; a shorter run loses more by moving tensors between cores
 
 
 class CpuFactory(WorkloadFactory):
@@ -51,7 +52,8 @@ class CpuFactory(WorkloadFactory):
             executable = compile_subgraph(subgraph, Machine.host(self.target), self.optimize)
             write_entry(key, executable.parts())
         runner = native.runner_for(self.target)
-        pool = native.pool_for(runner, self.threads) if self.threads > 1 and executable.is_parallel else None
+        is_parallel = self.threads > 1 and executable.shared_work > LEAST_PARALLEL_WORK
+        pool = native.pool_for(runner, self.threads) if is_parallel else None
         library = native.link(executable.code, "steps")
         return CpuWorkload(executable._replace(code=b""), library, runner, pool, [*inputs, *outputs])
 
