@@ -14,9 +14,10 @@ typedef struct {
   int type, offset, lane_stride, strides[MOST_AXES];
 } View;
 
-#define UNPACK(plan) \
-  constant View *const views = (constant View *)(plan + 1); \
-  constant int *const numbers = (constant int *)(views + VIEWS)
+#define UNPACK(Plan) \
+  constant Plan *const plan = (constant Plan *)words; \
+  constant View *const views = (constant View *)(words + sizeof(Plan) / sizeof(int)); \
+  constant int *const numbers = words + (sizeof(Plan) + VIEWS * sizeof(View)) / sizeof(int)
 
 #define PASTE(a, b) a##b
 #define JOIN(a, b) PASTE(a, b)
@@ -28,16 +29,16 @@ typedef struct {
 
 // Opens the body of a kernel whose work-groups share `bytes` of scratch memory. The body is a function with a
 // LINKAGE of its own, since PoCL compiles all that is in line in a kernel three times over.
-#define BODY(Plan) \
+#define BODY \
   LINKAGE void JOIN(NAME, _body)( \
-      constant Plan *UNALIASED plan, BUFFERS, uint group, uint place_in_group, local void *scratch)
-#define KERNEL(Plan, bytes) \
-  BODY(Plan); \
-  __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void NAME(constant Plan *restrict plan, BUFFERS) { \
+      constant int *UNALIASED words, BUFFERS, uint group, uint place_in_group, local void *scratch)
+#define KERNEL(bytes) \
+  BODY; \
+  __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void NAME(constant int *restrict words, BUFFERS) { \
     local intN scratch[(bytes) / sizeof(intN) + 1] __attribute__((aligned(8 * WIDTH))); \
-    JOIN(NAME, _body)(plan, ARGUMENTS, get_group_id(0), get_local_id(0), scratch); \
+    JOIN(NAME, _body)(words, ARGUMENTS, get_group_id(0), get_local_id(0), scratch); \
   } \
-  BODY(Plan)
+  BODY
 
 // Names that follow the WIDTH in force where they are used. N is that width, or nothing for scalars.
 #define SIZED(name) JOIN(name, N)

@@ -56,8 +56,8 @@ IN_LINE Pixel next_pixel(Pixel pixel, constant FilterPlan *plan) {
 #define PRODUCT(total) const floatN product = total
 #endif
 
-KERNEL(FilterPlan, TEAM > 1 ? GROUP * PIXELS * VECTORS * sizeof(TOTAL) : 0) {
-  UNPACK(plan);
+KERNEL(TEAM > 1 ? GROUP * PIXELS * VECTORS * sizeof(TOTAL) : 0) {
+  UNPACK(FilterPlan);
   // A work-group is TEAM rows of work-items, so that neighbours differ in their filters and read side by side.
   const int member = place_in_group / (GROUP / TEAM), slot = place_in_group % (GROUP / TEAM);
   const uint item = group * (GROUP / TEAM) + slot;

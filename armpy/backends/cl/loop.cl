@@ -57,8 +57,8 @@ typedef struct {
 
 #endif
 
-KERNEL(LoopPlan, TEAM > 1 ? TEAM * 8 * WIDTH : 0) {
-  UNPACK(plan);
+KERNEL(TEAM > 1 ? TEAM * 8 * WIDTH : 0) {
+  UNPACK(LoopPlan);
 #if TEAM > 1
   const int member = place_in_group, row = group / plan->patches_in_row;
   const int column = group % plan->patches_in_row * plan->step;

@@ -14,8 +14,8 @@ typedef struct {
 
 #endif
 
-KERNEL(MatMulPlan, 0) {
-  UNPACK(plan);
+KERNEL(0) {
+  UNPACK(MatMulPlan);
   const uint item = group * GROUP + place_in_group, tile = item / plan->blocks, batch = tile / plan->tiles;
   if (batch >= plan->batches) return;
   const int first_row = tile % plan->tiles * PIXELS, first_column = item % plan->blocks * VECTORS * WIDTH;
