@@ -12,12 +12,13 @@ import safetensors
 import safetensors.numpy
 
 import armpy
-from armpy import DataType, TensorInfo, tools
+from armpy import DataType, TensorInfo
 from armpy.backends.registry import descriptor_types
 from armpy.graph import layers
 from armpy.parsers import saved
+from tests.tflite.test_damage import endings, needs_proc
 from tests.tools.every_layer import every_layer, second_run
-from tests.tools.networks import accumulator, assert_same, classifier, outputs_of
+from tests.tools.networks import assert_same, classifier, outputs_of
 
 KEPT = sorted((Path(__file__).parent / "saved").glob("*.armpy"))
 
@@ -193,46 +194,8 @@ def test_a_changed_byte_is_refused_or_changes_nothing():
         assert contents(network) == expected
 
 
-def places(value):
-    for key in range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ():
-        yield value, key
-        yield from places(value[key])
-
-
-@pytest.mark.parametrize("build", [classifier, accumulator])
-def test_a_wrong_graph_with_a_right_checksum_runs_or_is_refused(build):
-    generator, network, refused = random.Random(0), build(), 0
-    strange = [
-        None,
-        True,
-        -1,
-        0,
-        1,
-        2,
-        3,
-        2**70,
-        0.5,
-        "",
-        "int32",
-        [],
-        [1],
-        [[]],
-        {},
-        {"float": "nan"},
-        {"os": 1},
-    ]
-
-    def mutate(document):
-        container, key = generator.choice(list(places(document["graph"])))
-        if generator.random() < 0.2:
-            del container[key]
-        else:
-            container[key] = generator.choice(strange)
-
-    for _ in range(500):
-        try:
-            with armpy.load(edited(network, mutate), ["ref"]) as loaded:
-                assert loaded.run(tools.random_inputs(loaded.inputs)).keys() == loaded.outputs.keys()
-        except armpy.ArmpyError:
-            refused += 1
-    assert 250 < refused < 500
+@needs_proc
+def test_a_wrong_graph_with_a_right_checksum_runs_or_is_refused(backend):
+    mutations = 2000 if backend == "ref" else 200
+    counts = endings(backend, mutations, module="tests.tools.damage")
+    assert counts["ran"] and counts["refused"] > mutations // 2
