@@ -13,13 +13,17 @@ from armpy.backends.codegen.lowering.movement import pad_with
 from armpy.backends.codegen.program import Convolution, Depthwise, Filter, MatMul, Operation, Program
 from armpy.backends.codegen.view import Buffer, View
 from armpy.backends.cpu.bands import in_bands
+from armpy.backends.cpu.kernels import packing
 from armpy.backends.cpu.kernels.depthwise import slides
-from armpy.backends.cpu.kernels.product import choose_dot, tap_view
-from armpy.backends.cpu.targets.portable import Target
+from armpy.backends.cpu.kernels.kernel import tile_count
+from armpy.backends.cpu.kernels.product import tap_view
+from armpy.backends.cpu.targets.portable import Dot, Target
 from armpy.backends.cpu.winograd import with_winograd
 from armpy.graph.window import WindowAxis
 
 F = TypeVar("F", bound=Filter)
+
+_MOST_SPILLED = 0.2  # of the steps: any more, and repeating them costs what the faster dot gains
 
 
 class _Stager(Lowering):
@@ -55,13 +59,26 @@ def stage(program: Program, target: Target, fuse: bool) -> Program:
 
 
 def _stage_convolution(stager: _Stager, operation: Convolution, target: Target, on_edge: bool) -> Convolution:
-    dot = choose_dot(operation, target)
+    dot = _choose_dot(operation, target)
     padded = any(axis.before or axis.after for axis in operation.window)
     # A run's last step reads a few bytes too many, which only memory of our own has room for.
     overreads = on_edge and tap_view(operation).shape[-1] % dot.width
     if padded or overreads or operation.input.dtype != dot.activation:
         return _with_input(stager, operation, dot.activation, padded)
     return operation
+
+
+def _choose_dot(operation: Convolution, target: Target) -> Dot:
+    if not operation.is_quantized:
+        return target.float_dot
+    if not (dot := target.pair_dot):
+        return target.byte_dot
+    # One panel's worth of filters stands for all: the choice affects only speed.
+    filters = operation.weights[:: tile_count(len(operation.bias), 2 * target.lanes)]
+    sample = packing.centred_weights(operation.replace(weights=filters.reshape(len(filters), -1)))
+    _, *rest = packing.planes(packing.padded_to(sample, dot.width, axis=1), dot.weight, dot.pair_limit)
+    spilled = sum(plane.reshape(len(plane), -1, dot.width).any((0, 2)).mean() for plane in rest)
+    return dot if spilled <= _MOST_SPILLED else target.byte_dot
 
 
 def _with_input(stager: _Stager, operation: F, dtype: np.dtype[np.generic], padded: bool) -> F:

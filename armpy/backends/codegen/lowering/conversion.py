@@ -3,8 +3,8 @@
 import numpy as np
 
 from armpy.backends.codegen.expression import Expr, apply, kind_of, steps
-from armpy.backends.codegen.formulas import clamp, fma, nan_to_zero, round_half_away, select
-from armpy.backends.codegen.lowering.context import Lowering, Operand, encode_steps, lowers, scales_of
+from armpy.backends.codegen.formulas import clamp, nan_to_zero, round_half_away, select
+from armpy.backends.codegen.lowering.context import Lowering, Operand, encode_scaled, lowers, scales_of
 from armpy.graph import DataType, TensorInfo, layers
 
 
@@ -16,12 +16,8 @@ def quantize(program: Lowering, y: Operand, x: Operand) -> None:
         fits = low <= source.dtype.limits[0] + shift and source.dtype.limits[1] + shift <= high
         return program.store(y.view, x.stored() + shift if fits else clamp(x.stored() + shift, low, high))
     if _misses_ties(source, y.info):
-        return program.store(
-            y.view,
-            encode_steps(
-                y.info, fma(x.centred().to("float32"), source.scale / y.info.scale, y.info.zero_point)
-            ),
-        )
+        centred, ratio = x.centred().to("float32"), source.scale / y.info.scale
+        return program.store(y.view, encode_scaled(y.info, centred, ratio, program.bounds, "away"))
     position = nan_to_zero(x.real() / scales_of(y.info))
     rounded = apply("rint", position) if program.descriptor.ties == "even" else round_half_away(position)
     position = rounded + y.info.zero_point

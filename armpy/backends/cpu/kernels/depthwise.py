@@ -154,29 +154,24 @@ def _slide_windows(b: Kernel, operation: Depthwise, dot: Dot) -> None:
         starts = b.pointer(strip.pack(packing.starting_sums(operation, weights), 1)) + block * strip.block
         packed = b.pointer(strip.pack(planes, -2)) + block * (planes[0].size * strip.block)
         empty = b.join([zeros] * 4).reinterpret("i32")
-        windows = {row: [[Variable(empty) for _ in range(parts)] for _ in strip.spans] for row in strip.rows}
+        windows = {distance: [Variable(empty) for _ in range(parts)] for distance in strip.rows}
         rows = [row + channel for row in strip.rows.values()]
 
         def shift_in(column: Value | int | None) -> None:
-            for row, by_vector in zip(rows, windows.values(), strict=True):
-                seen = (
-                    [zeros] * strip.vectors
-                    if column is None
-                    else strip.load(row + column * source.strides[2])
-                )
-                for window, newest in zip(by_vector, seen, strict=True):
-                    if parts > 1:
-                        window[0].value = b.intrinsic("fshr", window[1].value, window[0].value, 8)
-                    window[-1].value = b.target.shift_in(b, window[-1].value, newest)
+            for row, window in zip(rows, windows.values(), strict=True):
+                (newest,) = [zeros] if column is None else strip.load(row + column * source.strides[2])
+                if parts > 1:
+                    window[0].value = b.intrinsic("fshr", window[1].value, window[0].value, 8)
+                window[-1].value = b.target.shift_in(b, window[-1].value, newest)
 
         fresh = min(across.stride, across.size)
         for column in range(max(-across.before, 0), across.size - fresh - across.before):
             shift_in(column if column < across.input else None)
         frame = strip.frame.moved(3, channel)
         frame.hoist([frame.site(used, (3, at)) for at, used in strip.spans], (1, 2), frame.nodes)
-        initial = _vectors(starts, strip.vectors, lanes)
+        initial = starts.load(lanes)
         factors = {
-            tap: _vectors(packed + index * 4 * strip.block, strip.vectors, 4 * lanes)
+            tap: (packed + index * 4 * lanes).load(4 * lanes)
             for index, tap in enumerate(np.ndindex(planes.shape[1:4]))
         }
         with b.loop(0, width) as x:
@@ -188,12 +183,12 @@ def _slide_windows(b: Kernel, operation: Depthwise, dot: Dot) -> None:
                     shift_in(x * across.stride + start)
                     otherwise()
                     shift_in(None)
-            sums = [initial.copy() for _ in range(strip.height)]
-            for (_, at, part), vectors in factors.items():
-                for output, vector in np.ndindex(strip.height, strip.vectors):
-                    window = windows[output * down.stride + at * down.dilation][vector][part]
-                    sums[output][vector] = dot.add(b, sums[output][vector], window.value, vectors[vector])
-            strip.store(frame.moved(2, x), sums)
+            sums = [initial] * strip.height
+            for (_, at, part), factor in factors.items():
+                for output in range(strip.height):
+                    window = windows[output * down.stride + at * down.dilation][part]
+                    sums[output] = dot.add(b, sums[output], window.value, factor)
+            strip.store(frame.moved(2, x), [[total] for total in sums])
 
 
 def _vectors(first: Pointer, count: int, lanes: int) -> list[Value]:

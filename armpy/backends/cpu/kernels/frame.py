@@ -102,7 +102,7 @@ class Frame:
 
     def store(self, sites: Sequence[Site]) -> None:
         value, dtype = self.operation.value, self.operation.output.dtype
-        if dtype.kind in "iu" and dtype.itemsize <= 2 and (chain := byte_chain(value)):
+        if chain := byte_chain(self.operation):
             for first in range(0, len(sites), 4):
                 self._store_packed(sites[first : first + 4], *chain)
             return
@@ -231,11 +231,12 @@ def works_on_bytes(operation: Loop) -> bool:
     return True
 
 
-def byte_chain(value: Expr) -> tuple[Expr, Expr | None] | None:
-    """A value that is rounded to a byte and then at most looked up in a table, as those two nodes."""
+def byte_chain(operation: Store) -> tuple[Expr, Expr | None] | None:
+    """The two nodes of a narrow integer output that is rounded to a byte and then at most looked up."""
+    value, dtype = operation.value, operation.output.dtype
     look_up = value if value.op == "load" and value.arguments and is_byte_table(value.detail) else None
     steps = value.arguments[0] if look_up else value
-    if steps.op != "steps":
+    if steps.op != "steps" or dtype.kind not in "iu" or dtype.itemsize > 2:
         return None
     least, most = steps.detail
     return (steps, look_up) if least >= -128 and most <= (127 if least < 0 else 255) else None

@@ -56,7 +56,7 @@ class _Nest:
         self.root = Frame(
             b, operation, self.axis, works_on_bytes(operation) and _has_whole_vectors(operation, self.axis)
         )
-        packs = byte_chain(operation.value)
+        packs = byte_chain(operation)
         self.unroll = 4 if packs or len(self.root.nodes) <= _UNROLLED_NODES else 2 if operation.inner else 1
         trips = [self._trips(axis) for axis in self.outer]
         enough = (axis for axis in self.outer if trips[axis] >= _ENOUGH_TASKS)

@@ -16,13 +16,12 @@ from armpy.backends.cpu.kernels.approximations import expand
 from armpy.backends.cpu.kernels.frame import Frame
 from armpy.backends.cpu.kernels.kernel import Kernel, tile_count
 from armpy.backends.cpu.kernels.tiling import PIPELINE, Tile, product_tile
-from armpy.backends.cpu.targets.portable import Dot, Target
+from armpy.backends.cpu.targets.portable import Dot
 
 S = TypeVar("S", bound=Store)
 
 _CACHED_WEIGHT_BYTES = 192 << 10  # more than this, and a panel serves every pixel before the next is read
 _FEW_PIXELS = 4
-_MOST_SPILLED = 0.2  # of the steps: any more, and repeating them costs what the faster dot gains
 _PREFETCHED_WEIGHT_BYTES = 32 << 10
 _FASTEST_PREFETCH = 2 * ALIGNMENT  # bytes a step: beyond it memory is the limit, and prefetches only add work
 
@@ -96,7 +95,7 @@ class Packed(NamedTuple):
 def convolution(b: Kernel, operation: Convolution) -> None:
     """The input is already padded. Taps that are contiguous in memory form one run, so there is no im2col."""
     source, (rows, columns) = operation.input, operation.window
-    dot = choose_dot(operation, b.target)
+    dot = b.target.dot_for(source.dtype)
     batch, down, across, _ = source.strides
     pixels = source._replace(
         shape=operation.shape, strides=(batch, down * rows.stride, across * columns.stride, 0)
@@ -132,8 +131,8 @@ def convolution(b: Kernel, operation: Convolution) -> None:
         initial_sums = [(initial + at).load(b.target.lanes) for at in range(0, filters, b.target.lanes)]
         sums = Sums(b, dot, _rows(origin, pixels, tile), initial_sums, run_steps)
         weights = b.pointer(packed.weights) + panel * packed.weights.strides[0]
-        stream = packed.weights
-        ahead = _Prefetcher(b, stream, stream.strides[0] if panels_first else stream.size, steps)
+        lead = packed.weights.strides[0] if panels_first else packed.weights.size
+        ahead = _Prefetcher(b, packed.weights, lead, steps)
         with contextlib.ExitStack() as loops:
             run, offset = b.index(0), b.index(0)
             for size, stride in zip(taps.shape[:-1], taps.strides, strict=False):
@@ -183,19 +182,6 @@ def matmul(b: Kernel, operation: MatMul) -> None:
 
         sums.add_run(0, vectors)
         _finish(frame, tile, sums)
-
-
-def choose_dot(operation: Convolution, target: Target) -> Dot:
-    if not operation.is_quantized:
-        return target.float_dot
-    if not (dot := target.pair_dot):
-        return target.byte_dot
-    # One panel's worth of filters stands for all: the choice affects only speed.
-    filters = operation.weights[:: tile_count(len(operation.bias), 2 * target.lanes)]
-    sample = packing.centred_weights(operation.replace(weights=filters.reshape(len(filters), -1)))
-    _, *rest = packing.planes(packing.padded_to(sample, dot.width, axis=1), dot.weight, dot.pair_limit)
-    spilled = sum(plane.reshape(len(plane), -1, dot.width).any((0, 2)).mean() for plane in rest)
-    return dot if spilled <= _MOST_SPILLED else target.byte_dot
 
 
 def tap_view(operation: Convolution) -> View:

@@ -78,6 +78,11 @@ class Target:
         """The signedness of 8-bit tensors inside a subgraph."""
         return self.byte_dot.activation if self.byte_dot.activation.itemsize == 1 else np.dtype(np.uint8)
 
+    def dot_for(self, activation: np.dtype[Any]) -> Dot:
+        """Each takes its own type, so staging an input settles which one multiplies it."""
+        dots = self.float_dot, self.byte_dot, self.pair_dot
+        return next(dot for dot in dots if dot and dot.activation == activation)
+
     def load(self, b: Builder, source: Pointer, lanes: int, count: int) -> Value:
         """Touches only the first `count` elements. The other lanes are zero."""
         loaded = source.load(count)
