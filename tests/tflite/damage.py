@@ -93,7 +93,7 @@ def attempt(data, backend):
     if max(item.info.size for item in network.graph.tensors()) > LARGE:
         return "large"
     with armpy.load(network, [backend], threads=1) as model:
-        model.run(*random_inputs(model))
+        assert model.run(*random_inputs(model)).keys() == model.outputs.keys()
     return "ran"
 
 
@@ -128,9 +128,8 @@ def survey(sound, damaged, backend):
         except armpy.ArmpyError:
             ending = "refused"
         except Exception as error:
-            frames = [
-                frame for frame in traceback.extract_tb(error.__traceback__) if "armpy" in frame.filename
-            ]
+            stack = traceback.extract_tb(error.__traceback__)
+            frames = [frame for frame in stack if "armpy" in frame.filename] or stack
             ending = f"{type(error).__name__} in {frames[-1].name}"
             if ending not in endings:
                 print(f"FAULT in case {number}:", "".join(traceback.format_list(frames[-3:])), repr(error))

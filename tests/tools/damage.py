@@ -1,13 +1,13 @@
 """Takes saved networks with a wrong graph and a right checksum through parse, compile and run.
 
-python -m tests.tools.damage BACKEND MUTATIONS [SEED] reports as tests.tflite.damage does.
+python -m tests.tools.damage NETWORK BACKEND MUTATIONS [SEED] reports as tests.tflite.damage does.
 """
 
 import random
 import sys
 
 from tests.tflite.damage import survey
-from tests.tools.networks import accumulator, classifier
+from tests.tools import networks
 from tests.tools.test_saving import edited, serialized
 
 NUMBERS = (-1, 0, 1, 2, 3, 65536, 2**31, 2**70, 0.5)
@@ -20,8 +20,8 @@ def places(value):
         yield from places(value[key])
 
 
-def main(backend, mutations, seed=0):
-    source, networks = random.Random(int(seed)), (classifier(), accumulator())
+def main(name, backend, mutations, seed=0):
+    source, network = random.Random(int(seed)), getattr(networks, name)()
 
     def mutate(document):
         container, key = source.choice(list(places(document["graph"])))
@@ -30,8 +30,8 @@ def main(backend, mutations, seed=0):
         else:
             container[key] = source.choice(NUMBERS + OTHERS)
 
-    damaged = (edited(source.choice(networks), mutate) for _ in range(int(mutations)))
-    survey(serialized(networks[0]), damaged, backend)
+    damaged = (edited(network, mutate) for _ in range(int(mutations)))
+    survey(serialized(network), damaged, backend)
 
 
 if __name__ == "__main__":

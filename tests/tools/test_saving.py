@@ -195,7 +195,8 @@ def test_a_changed_byte_is_refused_or_changes_nothing():
 
 
 @needs_proc
-def test_a_wrong_graph_with_a_right_checksum_runs_or_is_refused(backend):
-    mutations = 2000 if backend == "ref" else 200
-    counts = endings(backend, mutations, module="tests.tools.damage")
+@pytest.mark.parametrize("name", ["classifier", "accumulator"])
+def test_a_wrong_graph_with_a_right_checksum_runs_or_is_refused(name, backend):
+    mutations = 1000 if backend == "ref" else 100
+    counts = endings(name, backend, mutations, module="tests.tools.damage")
     assert counts["ran"] and counts["refused"] > mutations // 2
